@@ -1,0 +1,60 @@
+"""The errors that callers catch, and the wording that they share."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class BatonpassError(Exception):
+    """The base of every error that batonpass raises."""
+
+
+class TeamError(BatonpassError):
+    """A team, tool, rule or setting that cannot work. Raised at construction."""
+
+
+class ToolError(BatonpassError):
+    """Raise this in a tool to give the model its text as the call's result."""
+
+
+class ModelError(BatonpassError):
+    """A model gave no usable reply."""
+
+
+class StoreError(BatonpassError):
+    """A store could not read or write, or what it holds is not a valid log."""
+
+
+class CommandRefused(BatonpassError):
+    """The message or command cannot be accepted. Nothing has changed."""
+
+
+class ConversationBusy(BatonpassError):
+    """Another writer holds the conversation, or took it over during this turn."""
+
+
+class MissingExtra(BatonpassError, ImportError):
+    """A feature needs an optional package that is not installed."""
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Turn a failed import in the block into the command that installs `extra`."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise MissingExtra(
+            f"This needs the {extra!r} extra ({error.name} is not installed). "
+            f"In a checkout of batonpass, run: pip install '.[{extra}]'"
+        ) from None
+
+
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names)) or "none"
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that points from a wrong name to the right ones."""
+    names = list(known)
+    close = get_close_matches(str(name), names, n=1)
+    return f"Did you mean {close[0]!r}?" if close else f"The choices are: {listed(names)}."

@@ -1,0 +1,1 @@
+"""Models that answer an agent's requests."""

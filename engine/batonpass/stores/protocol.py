@@ -1,0 +1,61 @@
+"""What the runner needs of a store."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+from batonpass.core.events import Event
+
+
+@dataclass(frozen=True, slots=True)
+class ConversationInfo:
+    """One row of a store's listing: how many events the log holds, and the last one's `at`."""
+
+    id: str
+    events: int
+    updated: float
+
+
+class Lease(Protocol):
+    """The right to write to one conversation."""
+
+    @property
+    def head(self) -> tuple[int, float]:
+        """The `seq` and `at` of the last event when the lease was taken; (0, 0.0) for none."""
+
+    async def append(self, events: Sequence[Event]) -> None:
+        """Store all of `events` or none, durably, before returning.
+
+        Raises `ConversationBusy`, and writes nothing, if the lease is lost or the first event
+        does not follow the last stored one. If the caller is cancelled meanwhile, a later
+        `read` or `append` must come after this write or its failure.
+        """
+
+
+class Store(Protocol):
+    """Append-only logs, with one writer at a time for each. Failures are `StoreError`s."""
+
+    def hold(
+        self, conversation: str, *, wait: float, on_cancel: Callable[[], None]
+    ) -> AbstractAsyncContextManager[Lease]:
+        """Become the only writer until the block ends, however it ends.
+
+        Waits up to `wait` seconds, then raises `ConversationBusy`. Calls `on_cancel`, in the
+        holder's event loop, when someone calls `cancel`.
+        """
+
+    async def read(self, conversation: str, after: int = 0) -> Sequence[Event]:
+        """The events whose `seq` is above `after`, in order. An unknown conversation has none."""
+
+    async def cancel(self, conversation: str) -> bool:
+        """Tell the present holder to cancel. Returns whether there was one."""
+
+    async def conversations(self, limit: int | None = None) -> Sequence[ConversationInfo]:
+        """The conversations that have events, the most recently updated first."""
+
+    async def delete(self, conversation: str) -> bool:
+        """Remove a conversation, after any running turn. Returns whether it existed."""
+
+    async def aclose(self) -> None:
+        """Release connections and threads. Using the store again reopens them."""
