@@ -1,0 +1,41 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+ROOT = Path(__file__).parent.parent
+DATA = Path(os.environ.get("BATONPASS_DATA", ROOT.parent / "shared" / "data"))
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.register_profile(
+    "deep", settings.get_profile("seeded"), derandomize=False, max_examples=5000
+)
+settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
+
+
+@pytest.fixture(autouse=True)
+def no_real_provider(monkeypatch):
+    for name in [name for name in os.environ if name.startswith(("OPENAI_", "AZURE_OPENAI_"))]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    def find(name):
+        if not (DATA / name).exists():
+            pytest.skip(f"{name} is not in {DATA}; set BATONPASS_DATA to the folder that holds it")
+        return DATA / name
+
+    return find
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("BATONPASS_NO_SKIPS"):
+        report.outcome = "failed"
+        report.longrepr = f"No test may be skipped in this run: {report.longrepr}"
+    return report
