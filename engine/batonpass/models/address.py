@@ -1,0 +1,67 @@
+"""Where a model's requests go, and which key may go with them."""
+
+import os
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from batonpass.core.errors import TeamError
+from batonpass.models.errors import AuthenticationFailed
+from batonpass.models.profiles import PROFILES, Profile, guess, named, serves
+
+_OPENAI = PROFILES["openai"]
+
+
+@dataclass(frozen=True, slots=True)
+class Address:
+    """An endpoint. It is `ambient` if the `OPENAI_*` variables are meant for it."""
+
+    url: str = field(repr=False)
+    profile: Profile
+    ambient: bool
+
+    @property
+    def host(self) -> str:
+        """The host and port, without any password in the URL."""
+        return urlsplit(self.url).netloc.rpartition("@")[2]
+
+    def key(self, given: str | None) -> str:
+        """The key to send, or an empty one for a server that may need none."""
+        variable = self.profile.key_variable if serves(self.profile, self.url) else None
+        if given is None:
+            given = os.environ.get(variable or "")
+            if not given and self.ambient:
+                given = os.environ.get("OPENAI_API_KEY")
+        key = (given or "").strip()
+        if variable and not key:
+            raise AuthenticationFailed(f"there is no API key. Set {variable}, or pass api_key")
+        if not (key.isascii() and key.isprintable()):
+            raise AuthenticationFailed("the API key has characters that no key has. Copy it again")
+        return key
+
+
+def locate(base_url: str | None, profile: str | Profile | None) -> Address:
+    chosen = None if profile is None else named(profile)
+    configured = os.environ.get("OPENAI_BASE_URL")
+    if base_url is None:
+        # A provider that was asked for by name is not redirected by OpenAI's variable.
+        home = chosen.base_url if chosen and chosen is not _OPENAI else None
+        base_url = home or configured or (chosen or _OPENAI).base_url
+    if base_url is None:
+        raise TeamError(f"The profile {(chosen or _OPENAI).name!r} needs a base_url.")
+    url = str(base_url).strip().rstrip("/")
+    if not _is_web_address(url):
+        raise TeamError(
+            "The model's base URL must start with http:// or https:// and name a host, with no "
+            "query, as in 'http://127.0.0.1:11434/v1'. Pass a query as extra_query."
+        )
+    ambient = serves(_OPENAI, url) or url == (configured or "").strip().rstrip("/")
+    return Address(url, chosen or guess(url), ambient)
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        named_host = parts.hostname and parts.port != 0
+    except ValueError:
+        return False
+    return bool(named_host) and parts.scheme in ("http", "https") and not parts.query

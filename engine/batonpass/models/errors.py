@@ -1,0 +1,162 @@
+"""The ways in which a call to an endpoint fails, and how to tell them apart."""
+
+import re
+from collections.abc import Iterable
+from typing import Any, ClassVar
+
+from batonpass.core.errors import ModelError
+from batonpass.core.messages import Tokens
+
+__all__ = [
+    "AuthenticationFailed",
+    "ContextOverflow",
+    "DeadlineExceeded",
+    "EndpointError",
+    "EndpointUnavailable",
+    "ModelRefused",
+    "QuotaExceeded",
+    "RateLimited",
+    "ReplyCutOff",
+]
+
+
+class EndpointError(ModelError):
+    """A call to a model's endpoint failed. Its text is one line and holds no key.
+
+    `status` is the HTTP status, `code` the provider's own, `retry_after` the seconds that it
+    asked to wait, and `usage` what the failed call used. Each is None when unknown.
+    """
+
+    _advice: ClassVar[str] = ""
+    status: int | None = None
+    code: str | None = None
+    retry_after: float | None = None
+    usage: Tokens | None = None
+
+
+class AuthenticationFailed(EndpointError):
+    """The key is missing or wrong, or may not use this model."""
+
+
+class QuotaExceeded(EndpointError):
+    """The account is out of credit. Waiting does not help."""
+
+    _advice = "Check the account's billing."
+
+
+class RateLimited(EndpointError):
+    """The endpoint still asked for fewer requests after the retries."""
+
+
+class ContextOverflow(EndpointError):
+    """The request is longer than the model's context."""
+
+    _advice = "Give the agent a Window or a Summary as its context."
+
+
+class ModelRefused(EndpointError):
+    """The model declined to answer, or a content filter stopped the request or the reply."""
+
+
+class ReplyCutOff(EndpointError):
+    """The reply hit the output limit, or its stream broke. None of its calls runs."""
+
+
+class EndpointUnavailable(EndpointError):
+    """The endpoint could not be reached, or failed on its own side."""
+
+
+class DeadlineExceeded(EndpointUnavailable):
+    """The call, with its retries, took longer than the model's `timeout`."""
+
+
+class StateRejected(EndpointError):
+    """The endpoint no longer accepts reasoning that it once sent."""
+
+
+class RolesRejected(EndpointError):
+    """The chat template of a self-hosted model refused the order of the messages."""
+
+    _advice = "Pass profile='vllm' or profile='llama.cpp' to OpenAIModel."
+
+
+_BY_CODE: dict[str, type[EndpointError]] = {
+    "context_length_exceeded": ContextOverflow,
+    "exceed_context_size_error": ContextOverflow,
+    "insufficient_quota": QuotaExceeded,
+    "Arrearage": QuotaExceeded,
+    "rate_limit_exceeded": RateLimited,
+    "rate_limit_error": RateLimited,
+    "invalid_api_key": AuthenticationFailed,
+    "authentication_error": AuthenticationFailed,
+    "content_filter": ModelRefused,
+    "content_policy_violation": ModelRefused,
+    "data_inspection_failed": ModelRefused,
+    "invalid_encrypted_content": StateRejected,
+    "server_error": EndpointUnavailable,
+}
+_BY_WORDING: dict[str, type[EndpointError]] = {
+    "maximum context length": ContextOverflow,
+    "exceeds the available context size": ContextOverflow,
+    "exceeds the context window": ContextOverflow,
+    "prompt is too long": ContextOverflow,
+    "exceeds the maximum number of tokens allowed": ContextOverflow,
+    "range of input length": ContextOverflow,
+    "credit balance is too low": QuotaExceeded,
+    "api key not valid": AuthenticationFailed,
+    "invalid `signature` in `thinking` block": StateRejected,
+    "thought signature is not valid": StateRejected,
+    "corrupted thought signature": StateRejected,
+    "roles must alternate": RolesRejected,
+}
+_BY_STATUS: dict[int, type[EndpointError]] = {
+    401: AuthenticationFailed,
+    402: QuotaExceeded,
+    403: AuthenticationFailed,
+    408: EndpointUnavailable,
+    429: RateLimited,
+} | dict.fromkeys(range(500, 600), EndpointUnavailable)
+
+_KEY = re.compile(r"\bsk-[\w*.-]{8,}")
+_LONGEST_DETAIL = 400
+
+
+def classify(body: Any, status: int | None = None) -> EndpointError:
+    """The error that a provider's error body stands for: by code, then wording, then status."""
+    if isinstance(body, list) and body:
+        body = body[0]
+    if isinstance(body, dict) and body.get("error"):
+        body = body["error"]
+    fields = body if isinstance(body, dict) else {"message": body}
+    message = str(fields.get("message") or fields.get("detail") or body or "no reason was given")
+    # OpenRouter keeps the words of the provider behind it here.
+    if isinstance(metadata := fields.get("metadata"), dict) and metadata.get("raw"):
+        message += f": {metadata['raw']}"
+    code = fields.get("code")
+    if status is None and isinstance(code, int):
+        status = code
+    lowered = message.lower()
+    kind = (
+        _BY_CODE.get(str(code))
+        or next((kind for words, kind in _BY_WORDING.items() if words in lowered), None)
+        or _BY_CODE.get(str(fields.get("type")))
+        or _BY_STATUS.get(status or 0, EndpointError)
+    )
+    error = kind(f"HTTP {status}: {message}" if status else message)
+    error.status = status
+    error.code = None if code is None else str(code)
+    return error
+
+
+def reword(error: EndpointError, where: str, secrets: Iterable[str]) -> None:
+    """Make `error` fit for a log: one short line that says where, with no key in it."""
+    detail = str(error)
+    for secret in secrets:
+        detail = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", "***", detail)
+    detail = _KEY.sub("***", detail)[: 10 * _LONGEST_DETAIL]
+    detail = " ".join("".join(c if c.isprintable() else " " for c in detail).split())
+    if len(detail) > _LONGEST_DETAIL:
+        detail = detail[:_LONGEST_DETAIL] + "…"
+    elif not detail.endswith((".", "?", "!")):
+        detail += "."
+    error.args = (f"{where}: {detail} {error._advice}".rstrip(),)
