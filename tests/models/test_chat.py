@@ -76,12 +76,13 @@ A, B = ("a", '{"x":1}'), ("b", '{"y":2}')
             [A, B],
         ),
         ([fragment("a", part, index=0, id="1") for part in ('{"x"', ":1}", "")], [A]),
+        ([fragment(*A, index=0, id="1")] * 3, [A]),
         ([fragment("a", {"x": 1}, index=0), fragment("b", index=1)], [A, ("b", "{}")]),
         ([fragment("a", '{"x"', index=0)], [("a", '{"x"')]),
     ],
     ids=[
         *("no index", "no id", "shared index", "shared id", "neither", "interleaved"),
-        *("interleaved by id", "name repeated", "object or nothing", "broken JSON"),
+        *("interleaved by id", "name repeated", "call resent", "object or nothing", "broken JSON"),
     ],
 )
 async def test_streamed_fragments_become_separate_calls(deltas, expected):

@@ -66,8 +66,11 @@ class Connection:
         self._options: Any = {**options, "headers": headers, "security": {"bearer_auth": True}}
 
     def route(self, path: str, model: str) -> str:
-        """Azure's client finds the deployment in a body that it encodes itself, and ours is not."""
+        """What to post to, for an API's `path`."""
         client = self._given
+        if client is None:
+            return self._address.url + path  # Spares the SDK a join on every call.
+        # Azure's client finds the deployment only in a body that it encodes itself.
         if (
             isinstance(client, openai.AsyncAzureOpenAI)
             and path == "/chat/completions"

@@ -9,13 +9,20 @@ from batonpass.models.wire import Json, arguments_text
 
 @dataclass(slots=True)
 class Draft:
-    """A call so far. A `repeat` may be only the server naming the call before it once more."""
+    """A call so far. If it `follows` one of the same name, it may be only that one again."""
 
     id: str
     name: str = ""
     arguments: str = ""
     extra: Json = field(default_factory=dict)
-    repeat: bool = False
+    follows: "Draft | None" = None
+
+    @property
+    def is_call(self) -> bool:
+        if self.follows is None:
+            return bool(self.name or self.arguments)
+        resent = self.id and self.arguments == self.follows.arguments
+        return bool(self.arguments) and not resent
 
 
 class Drafts:
@@ -33,13 +40,13 @@ class Drafts:
         if draft is None:
             draft = self._open(Draft(id_), index)
         elif name and draft.name and (name != draft.name or _is_json(draft.arguments)):
-            draft = self._open(Draft(id_, repeat=name == draft.name), index)
+            draft = self._open(Draft(id_, follows=draft if name == draft.name else None), index)
         draft.name = name or draft.name
         draft.arguments += arguments_text(function.get("arguments"))
         draft.extra |= fragment.get("extra_content") or {}
 
     def finished(self) -> list[Draft]:
-        return [d for d in self._all if d.arguments or (d.name and not d.repeat)]
+        return [draft for draft in self._all if draft.is_call]
 
     def _open(self, draft: Draft, index: int | None) -> Draft:
         self._all.append(draft)
