@@ -1,0 +1,11 @@
+"""Ways to organise a team. Each is written on batonpass's public names, as yours would be."""
+
+from batonpass_patterns.handoff import Handoff
+from batonpass_patterns.loop import Loop
+from batonpass_patterns.parallel import Parallel
+from batonpass_patterns.round_robin import RoundRobin
+from batonpass_patterns.router import Router
+from batonpass_patterns.sequential import Sequential
+from batonpass_patterns.supervisor import Supervisor
+
+__all__ = ["Handoff", "Loop", "Parallel", "RoundRobin", "Router", "Sequential", "Supervisor"]

@@ -15,6 +15,7 @@ TurnStatus: TypeAlias = Literal[
 ]
 VisitStatus: TypeAlias = Literal["ok", "empty", "failed", "stopped", "cancelled"]
 CallStatus: TypeAlias = Literal["ok", "error", "transferred", "refused", "skipped", "unknown"]
+Decision: TypeAlias = Literal["approved", "rejected", "void"]
 TransferKind: TypeAlias = Literal[
     "handoff", "route", "fallback", "step", "delegation", "branch", "takeover", "give_back", "reset"
 ]
@@ -252,7 +253,7 @@ class ApprovalDecided(BaseEvent):
     type: Literal["approval_decided"] = "approval_decided"
     id: str
     call: str
-    decision: Literal["approved", "rejected", "void"]
+    decision: Decision
     reason: str = ""
 
 

@@ -1,0 +1,171 @@
+"""A decision in the making: the events so far, and the state that they lead to."""
+
+from typing import TypedDict
+
+from batonpass.core import events as ev
+from batonpass.core.rules import Broken, follow, step
+from batonpass.core.state import Frame, OpenCall, State, record
+from batonpass.core.team import Seat, Team
+
+UNKNOWN = (
+    "Outcome unknown: the call was interrupted after it started, so it may have taken effect, "
+    "or may still. Check before you repeat it."
+)
+
+
+class Head(TypedDict):
+    seq: int
+    turn: int
+    agent: str
+    frame: int
+    at: float
+    message_id: str | None
+
+
+class Draft:
+    __slots__ = ("at", "cause", "events", "limit", "message_id", "state", "team")
+
+    def __init__(self, team: Team, state: State, at: float) -> None:
+        self.team = team
+        self.state = state.copy()
+        self.at = at
+        self.events: list[ev.Event] = []
+        self.message_id: str | None = None
+        self.limit: str | None = None  # why some frame cannot go on
+        self.cause: Exception | None = None  # what a pattern raised
+
+    def head(self, who: Frame | str) -> Head:
+        """The common fields of the next event, in a frame or for a name."""
+        state = self.state
+        agent, frame = (who, 0) if isinstance(who, str) else (who.agent, who.id)
+        return {
+            "seq": state.seq + 1,
+            "turn": state.turn + (state.status != "running"),
+            "agent": agent,
+            "frame": frame,
+            "at": self.at,
+            "message_id": self.message_id,
+        }
+
+    def add(self, event: ev.Event) -> None:
+        record(self.state, event)
+        if self.team.rules:
+            self.state.rules = follow(self.team.rules, self.state.rules, event)
+        self.events.append(event)
+        self.message_id = None
+
+    def seat(self, frame: Frame) -> Seat:
+        return self.team.seats[frame.position.path]
+
+    def objection(self, event: ev.Event) -> tuple[str, str] | None:
+        """The first enforced rule that `event` would break, and the words for the model."""
+        for rule, state in zip(self.team.rules, self.state.rules, strict=True):
+            if isinstance(verdict := step(rule, state, event), Broken):
+                return rule.name, f"Refused by a rule: {verdict.message}."
+        return None
+
+    def close(
+        self,
+        frame: Frame,
+        open: OpenCall,
+        status: ev.CallStatus,
+        result: str,
+        rule: str | None = None,
+    ) -> None:
+        """Give a call a result that is the engine's and not the tool's."""
+        call = open.call
+        if open.approval and open.phase == "awaiting":
+            self.decide_approval(frame, call.id, open.approval, "void", result)
+        if open.by_tool:
+            source, target = frame.agent, call.target or ""
+            self.add(
+                ev.TransferRefused(
+                    **self.head(frame),
+                    source=source,
+                    target=target,
+                    reason=result,
+                    call=call.id,
+                    rule=rule,
+                )
+            )
+        else:
+            self.add(
+                ev.ToolFinished(
+                    **self.head(frame),
+                    call=call.id,
+                    tool=call.name,
+                    status=status,
+                    result=result,
+                    rule=rule,
+                )
+            )
+
+    def decide_approval(
+        self, frame: Frame, call: str, approval: ev.Approval, decision: ev.Decision, reason: str
+    ) -> None:
+        self.add(
+            ev.ApprovalDecided(
+                **self.head(frame), id=approval.id, call=call, decision=decision, reason=reason
+            )
+        )
+
+    def give_return(self, frame: Frame, status: ev.VisitStatus, text: str, author: str) -> None:
+        self.add(
+            ev.Returned(
+                **self.head(frame),
+                source=frame.agent,
+                target=self.state.frames[frame.parent].agent,
+                status=status,
+                text=text,
+                author=author,
+                call=frame.call,
+            )
+        )
+
+    def unwind(self, frame: Frame | None, status: ev.VisitStatus, reason: str) -> None:
+        """Return every delegation under `frame`, innermost first, and close every call."""
+        if frame is None:
+            return
+        for child in [f for f in self.state.frames.values() if f.parent == frame.id]:
+            self.unwind(child, status, reason)
+            self.give_return(child, status, reason, child.agent)
+        for open in list(frame.calls.values()):
+            if open.phase == "running":
+                self.close(frame, open, "unknown", UNKNOWN)
+            else:
+                self.close(frame, open, "skipped", f"Not run: {reason}.")
+
+    def home(self) -> ev.Position:
+        """Where the next visit opens, as the team now stands."""
+        root = self.state.root
+        position = root.position if root else self.state.home
+        seat = self.team.seats.get(position.path) if position else None
+        if position is None or seat is None:
+            return self.team.entry.position
+        there = seat.next_turn if root else seat.entry
+        if there.path not in self.team.owners:
+            return self.team.entry.position
+        if there is seat and position.allowed is not None:
+            return seat.position.model_copy(update={"allowed": position.allowed})
+        return there.position
+
+    def end_turn(self, status: ev.TurnStatus, reason: str | None = None) -> None:
+        state = self.state
+        root = state.root
+        asker = next((frame for frame in state.frames.values() if frame.asking), None)
+        waits = status == "paused" or (status == "replied" and asker is not None)
+        if not waits and root and (root.calls or root.children):
+            why = reason or f"{state.owner} took over the conversation"
+            self.unwind(root, "stopped" if status == "stopped" else "cancelled", why)
+        home = self.home()
+        owner = state.owner if state.human else self.team.seats[home.path].name
+        self.add(
+            ev.TurnEnded(
+                **self.head(root or state.owner),
+                status=status,
+                owner=asker.agent if asker and waits else owner,
+                reason=reason,
+                position=None if waits else home,
+                approvals=tuple(found[2] for found in state.awaiting()) if waits else (),
+            )
+        )

@@ -1,0 +1,58 @@
+"""A rule is a finite state machine over events. The same one is enforced, checked and audited."""
+
+from collections.abc import Callable, Collection
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Generic, TypeVar
+
+from batonpass.core.events import Event
+
+S = TypeVar("S")
+
+
+@dataclass(frozen=True, slots=True)
+class Broken:
+    """What a rule's `step` returns for an event that breaks it. The model is told `message`."""
+
+    message: str
+
+
+@dataclass(frozen=True, eq=False)
+class Rule(Generic[S]):
+    """A control-flow rule.
+
+    Args:
+        name: Shown in refusals and reports.
+        start: The state before the first event. States are hashable, and few.
+        step: A pure function from a state and an event to the next state, or to `Broken`.
+        on: The event types that `step` is given; all by default.
+        tools: The tools that it names, so that a typo is caught.
+        agents: The agents that it names, likewise.
+    """
+
+    name: str
+    _: KW_ONLY
+    start: S = field(repr=False)
+    step: Callable[[S, Event], S | Broken] = field(repr=False)
+    on: Collection[str] | None = field(default=None, repr=False)
+    tools: Collection[str] = field(default=(), repr=False)
+    agents: Collection[str] = field(default=(), repr=False)
+    # True for the built-in rules, which read no text and no arguments.
+    _blind: bool = field(default=False, repr=False)
+
+
+def step(rule: Rule[Any], state: Any, event: Event) -> Any:
+    """The rule's next state, or `Broken`. A rule that raises counts as broken."""
+    if rule.on is not None and event.type not in rule.on:
+        return state
+    try:
+        return rule.step(state, event)
+    except Exception as error:
+        return Broken(f"the rule could not judge this ({type(error).__name__}: {error})")
+
+
+def follow(rules: tuple[Rule[Any], ...], states: tuple[Any, ...], event: Event) -> tuple[Any, ...]:
+    """The rules' states after `event`. A rule that it breaks stays where it was."""
+    stepped = (step(rule, state, event) for rule, state in zip(rules, states, strict=True))
+    return tuple(
+        old if isinstance(new, Broken) else new for old, new in zip(states, stepped, strict=True)
+    )

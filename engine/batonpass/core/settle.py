@@ -1,0 +1,75 @@
+"""Moves every frame on until all that is left waits for a model, a tool or a person.
+
+A frame is looked at afresh each time, by its state alone. So the same code serves a running
+turn, an approval that comes days later and a turn that crashed between any two events.
+"""
+
+from batonpass.core import events as ev
+from batonpass.core.bounds import reached
+from batonpass.core.calls import settle_calls
+from batonpass.core.draft import Draft
+from batonpass.core.finish import deliver, finish, join, may_spend, start_branches
+from batonpass.core.pattern import Outcome
+from batonpass.core.state import Answer, Frame, pending
+
+# How often an answer with each fault is asked for again, in one visit.
+RETRIES = {"empty": 1, "refused": 1, "invalid": 2}
+
+
+def settle(d: Draft) -> None:
+    state = d.state
+    while state.status == "running":
+        if state.closing or state.human:
+            return d.end_turn(state.closing or "with_human")
+        seq, d.limit = state.seq, None
+        for frame in list(state.frames.values()):
+            if not frame.asked and frame.id in state.frames and not state.closing:
+                _advance(d, frame)
+        if state.seq == seq:
+            # Work in flight ends before a limit or a pause does, so that its results are kept.
+            if not pending(state):
+                d.end_turn("stopped" if d.limit else "paused", d.limit)
+            return None
+    return None
+
+
+def _advance(d: Draft, frame: Frame) -> None:
+    if frame.calls:
+        settle_calls(d, frame)
+    elif frame.queue:
+        start_branches(d, frame)
+    elif frame.answer:
+        _answered(d, frame, frame.answer)
+    elif not frame.children and not (frame.unread and join(d, frame)):
+        _call_model(d, frame)
+
+
+def _call_model(d: Draft, frame: Frame) -> None:
+    limits = d.team.limits
+    if frame.steps >= limits.steps_per_visit:
+        reason = f"{reached(f'steps_per_visit={limits.steps_per_visit}')} for {frame.agent}"
+        deliver(d, frame, Outcome(reason, "stopped", frame.agent))
+    elif may_spend(d, frame, "model_calls"):
+        d.add(ev.ModelCalled(**d.head(frame)))
+
+
+def _answered(d: Draft, frame: Frame, answer: Answer) -> None:
+    name = frame.agent
+    match answer.status:
+        case "empty" if not {"empty", "pattern"} & set(frame.retries):
+            note = "Your reply was empty. Answer, or call a tool."
+            d.add(ev.Retried(**d.head(frame), cause="empty", note=note))
+        case "invalid" | "refused" if frame.retries.count(answer.status) < RETRIES[answer.status]:
+            d.add(ev.Retried(**d.head(frame), cause=answer.status, note=answer.text))
+        case "empty":
+            finish(d, frame, Outcome(f"{name} gave an empty reply", "empty", name))
+        case "invalid":
+            finish(d, frame, Outcome(f"{name} gave no valid output. {answer.text}", "failed", name))
+        case "refused":
+            deliver(d, frame, Outcome(answer.text, "stopped", name))
+        case "stopped":
+            # A deadline may be the turn's or a caller's; then that is what ends.
+            if may_spend(d, frame):
+                deliver(d, frame, Outcome(answer.text, "stopped", name))
+        case _:
+            finish(d, frame, d.team.outcome(answer))

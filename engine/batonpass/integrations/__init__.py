@@ -1,0 +1,1 @@
+"""Connections to other systems. Each needs the extra of its own name."""

@@ -1,0 +1,78 @@
+"""What a runner remembers of a conversation between turns. All of it is derived from the log."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from batonpass.core.decide import fold, initial
+from batonpass.core.events import Approval, Event, TurnStatus
+from batonpass.core.state import State
+from batonpass.core.team import Team
+from batonpass.stores.protocol import Store
+from batonpass.views.view import Views
+
+
+@dataclass(frozen=True, slots=True)
+class ConversationState:
+    """Where a conversation stands.
+
+    `owner` gets the next message, and is a person if `with_human`. `status` is that of the last
+    turn, or None while one is `running` or has crashed. `active` holds the leaf of each open
+    branch, and `approvals` what awaits a decision.
+    """
+
+    owner: str
+    with_human: bool
+    turns: int
+    status: TurnStatus | None
+    running: bool
+    active: tuple[str, ...]
+    approvals: tuple[Approval, ...]
+
+
+def snapshot(state: State) -> ConversationState:
+    return ConversationState(
+        state.owner,
+        state.human,
+        state.turn,
+        None if state.status == "running" else state.status,
+        state.status == "running",
+        tuple(frame.agent for frame in state.frames.values() if not frame.children),
+        tuple(approval for _, _, approval in state.awaiting()),
+    )
+
+
+class Conversation:
+    def __init__(self, id: str, team: Team) -> None:
+        self.id = id
+        self._team = team
+        self._reset()
+
+    def _reset(self) -> None:
+        self.state = initial(self._team)
+        self.views = Views()
+        self.born = 0.0
+        self.turn_events: list[Event] = []
+        self.turn_starts: dict[str, int] = {}  # by message id, the seq that its turn began at
+
+    def extend(self, events: Sequence[Event], state: State) -> None:
+        """Take in `events`, which are stored and lead to `state`."""
+        for event in events:
+            self.views.add(event)
+            if self.turn_events and self.turn_events[0].turn != event.turn:
+                self.turn_events = []
+            self.turn_events.append(event)
+            if event.message_id is not None:
+                self.turn_starts[event.message_id] = self.turn_events[0].seq
+            self.born = self.born or event.at
+        self.state = state
+
+    async def catch_up(self, store: Store) -> None:
+        """Read what others have written. The last known event shows that it is the same log."""
+        known = self.state.seq
+        events = await store.read(self.id, max(known - 1, 0))
+        if known and events and events[0].at == self.state.at:
+            events = events[1:]
+        elif known:
+            self._reset()
+            events = await store.read(self.id)
+        self.extend(events, fold(self._team, self.state, events))

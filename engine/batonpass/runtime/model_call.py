@@ -1,0 +1,191 @@
+"""Performs a model call: the request, the hooks around it, streaming, and reading the reply."""
+
+import re
+import time
+from collections.abc import Callable
+from functools import cache
+
+from pydantic import BaseModel
+from pydantic_core import from_json, to_json
+
+from batonpass.core import effects as fx
+from batonpass.core import events as ev
+from batonpass.core.agent import Agent
+from batonpass.core.context import Summary
+from batonpass.core.errors import BatonpassError, ModelError
+from batonpass.core.finish import speaks
+from batonpass.core.limits import cost_of
+from batonpass.core.menu import MAX_CALLS, Menu, call_id, menu_for
+from batonpass.core.messages import Message, Model, Native, Reply, Request, Tokens
+from batonpass.core.state import Frame
+from batonpass.core.text import MAX_MESSAGE, clean, clip, explain
+from batonpass.core.tools import schema_of
+from batonpass.runtime.hooks import Refuse, resolved
+from batonpass.runtime.scene import Scene, logger
+from batonpass.runtime.vetting import disabled_targets, vet
+
+FENCED = re.compile(r"\A\s*```(?:json)?\n(.*)```\s*\Z", re.DOTALL)
+
+
+async def call_model(scene: Scene, frame: Frame) -> fx.Report:
+    """Never raises an ordinary exception: whatever goes wrong is the call's outcome."""
+    seat = scene.setup.team.seats[frame.position.path]
+    agent, bill = seat.agent, fx.Bill()
+    assert agent
+    model = scene.setup.models[agent.name]
+    try:
+        policy = agent.context
+        if isinstance(policy, Summary) and (
+            overflow := scene.conversation.views.overflow(agent, policy, frame.id)
+        ):
+            asked = (Message("system", policy.instructions), Message("user", overflow.text))
+            request = Request(agent.name, asked, conversation=scene.conversation.id)
+            reply = await _ask(scene, frame, policy.model or model, request, bill, None)
+            if not reply.text.strip():
+                raise ModelError("The summary came back empty.")
+            return fx.SummaryWritten(frame.id, bill, clip(reply.text), overflow.through)
+
+        menu = menu_for(seat, frame, await disabled_targets(scene, seat, frame))
+        request = await request_for(scene, agent, frame, menu)
+        on_text = _streamer(scene, frame) if scene.publish else None
+        return await _answer(scene, frame, agent, menu, request, bill, on_text)
+    except Refuse as refusal:
+        return fx.ModelErred(frame.id, bill, clip(f"a hook refused: {refusal}"), "stopped")
+    except Exception as error:
+        ours = isinstance(error, BatonpassError)
+        text = clip(str(error) if ours else f"{type(error).__name__}: {error}", 2000)
+        logger.warning("The model call of %r failed: %s", agent.name, text, exc_info=not ours)
+        scene.cause = error
+        return fx.ModelErred(frame.id, bill, f"{agent.name}: {text}")
+
+
+async def request_for(scene: Scene, agent: Agent, frame: Frame, menu: Menu) -> Request:
+    text = agent.instructions
+    if not isinstance(text, str):
+        text = clean(await resolved(text(scene.context(frame))))
+    if agent.output:
+        text = f"{text}\n\n{_output_instructions(agent.output)}".strip()
+    system = scene.setup.system.get(agent.name)
+    if system is None or system.text != text:
+        system = scene.setup.system[agent.name] = Message("system", text)
+    shown, user_text = scene.conversation.views.show(agent, frame.id)
+    messages = [system, *shown] if text else [*shown]
+    conversation = scene.conversation.id
+    specs, targets = list(menu.specs), list(menu.targets)
+    return Request(
+        agent.name, messages, specs, targets, user_text, frame.task, agent.output, conversation
+    )
+
+
+async def _answer(
+    scene: Scene,
+    frame: Frame,
+    agent: Agent,
+    menu: Menu,
+    request: Request,
+    bill: fx.Bill,
+    on_text: Callable[[str], None] | None,
+) -> fx.ModelAnswered:
+    guards, sent = scene.setup.hooks.after_model, False
+
+    def live(text: str) -> None:
+        nonlocal sent
+        if on_text and text:
+            sent = True
+            on_text(text)
+
+    model = scene.setup.models[agent.name]
+    reply = await _ask(scene, frame, model, request, bill, live if on_text and not guards else None)
+    try:
+        for hook in guards:
+            changed = await resolved(hook(scene.context(frame), reply))
+            if changed is not None and changed != reply:
+                # A provider's state holds the old words, so it must not be replayed.
+                reply = Reply(changed.text, changed.calls)
+    except Refuse as refusal:
+        problem = clip(f"Your reply was refused: {refusal}")
+        return fx.ModelAnswered(frame.id, bill, fault="refused", problem=problem)
+    if len(reply.calls) > MAX_CALLS or len(reply.text) > MAX_MESSAGE:
+        raise ModelError(f"The reply is over {MAX_CALLS:,} calls or {MAX_MESSAGE:,} characters.")
+    if not sent:
+        live(reply.text)
+
+    answer = fx.ModelAnswered(frame.id, bill, clean(reply.text), native=_storable(reply.native))
+    for index, written in enumerate(reply.calls):
+        answer.calls += (await vet(scene, frame, menu, call_id(frame.asked, index), written),)
+    if agent.output and not reply.calls and answer.text.strip():
+        answer.text = FENCED.sub(r"\1", answer.text).strip()
+        try:
+            agent.output.model_validate_json(answer.text)
+        except ValueError as error:
+            answer.fault = "invalid"
+            answer.problem = f"Answer with only JSON that fits the schema. {explain(error)}"
+    return answer
+
+
+async def _ask(
+    scene: Scene,
+    frame: Frame,
+    model: Model,
+    request: Request,
+    bill: fx.Bill,
+    on_text: Callable[[str], None] | None,
+) -> Reply:
+    """The model's reply, or a hook's in its place. Fills in `bill`, also on failure."""
+    bill["model"] = model.name
+    for hook in scene.setup.hooks.before_model:
+        changed: Request | Reply | None = await resolved(hook(scene.context(frame), request))
+        if isinstance(changed, Reply):
+            _charge(scene, bill, Tokens(input=0, output=0))
+            return changed
+        request = changed or request
+    try:
+        reply = await model.respond(request, on_text)
+    except ModelError as error:
+        _charge(scene, bill, getattr(error, "usage", None))
+        raise
+    bill["model"] = reply.model or model.name
+    _charge(scene, bill, reply.usage)
+    if not reply.usage and (scene.setup.team.limits.tokens or scene.setup.team.limits.cost):
+        logger.warning("%r reported no usage, so the limits cannot count this call.", model.name)
+    return reply
+
+
+def _charge(scene: Scene, bill: fx.Bill, usage: Tokens | None) -> None:
+    if usage:
+        bill["usage"] = usage
+        if price := scene.setup.prices.get(bill["model"]):
+            bill["cost"] = cost_of(usage, price)
+
+
+def _streamer(scene: Scene, frame: Frame) -> Callable[[str], None]:
+    to_user = speaks(scene.setup.team, scene.conversation.state, frame)
+    scene.streamed = ""
+
+    def on_text(text: str) -> None:
+        text = clean(text)
+        if to_user:
+            scene.streamed += text
+        publish_text(scene, frame.agent, frame.id, text, to_user, scene.conversation.state.seq)
+
+    return on_text
+
+
+def publish_text(scene: Scene, agent: str, frame: int, text: str, to_user: bool, seq: int) -> None:
+    if scene.publish:
+        turn, at = scene.conversation.state.turn, time.time()
+        scene.publish(
+            ev.TextDelta(
+                seq=seq, turn=turn, agent=agent, frame=frame, at=at, text=text, to_user=to_user
+            )
+        )
+
+
+def _storable(native: Native | None) -> Native | None:
+    return native and Native(origin=native.origin, data=from_json(to_json(native.data)))
+
+
+@cache
+def _output_instructions(output: type[BaseModel]) -> str:
+    schema = to_json(schema_of(output)).decode()
+    return f"Your final answer must be only a JSON object that fits this schema:\n{schema}"

@@ -1,0 +1,127 @@
+"""What a turn came to, read from its events."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from pydantic import BaseModel
+
+from batonpass.core import events as ev
+from batonpass.core.errors import BatonpassError
+from batonpass.core.team import Team
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """What was spent. A total is None when no call reported it: unknown is not zero.
+
+    `unreported` counts the model calls that the totals leave out.
+    """
+
+    model_calls: int
+    input_tokens: int | None
+    output_tokens: int | None
+    cached_tokens: int | None
+    cache_write_tokens: int | None
+    cost: float | None
+    unreported: int
+    by_agent: Mapping[str, Usage] = field(default_factory=dict)
+
+
+def usage_of(events: Iterable[ev.Event], by_agent: bool = True) -> Usage:
+    relevant = [e for e in events if isinstance(e, ev.ModelCalled | ev.ModelEvent)]
+    calls = sum(event.type == "model_called" for event in relevant)
+    ended = [event for event in relevant if isinstance(event, ev.ModelEvent)]
+    used = [event.usage for event in ended if event.usage]
+    costs = [event.cost for event in ended if event.cost is not None]
+    known = bool(used) or not calls
+    agents = dict.fromkeys(event.agent for event in relevant) if by_agent else {}
+    return Usage(
+        calls,
+        sum(tokens.input for tokens in used) if known else None,
+        sum(tokens.output for tokens in used) if known else None,
+        sum(tokens.cached for tokens in used) if known else None,
+        sum(tokens.cache_write for tokens in used) if known else None,
+        sum(costs) if costs or not calls else None,
+        calls - len(used),
+        {name: usage_of((e for e in relevant if e.agent == name), False) for name in agents},
+    )
+
+
+def trace_of(events: Sequence[ev.Event]) -> list[str]:
+    """Who had control, in order, ending with "user" if the user got a reply."""
+    trace: list[str] = []
+    for event in events:
+        if event.type == "transferred" or event.type == "returned":
+            if not trace or trace[-1] != event.source:
+                trace.append(event.source)
+            trace.append(event.target)
+        elif event.type in ("user_message", "model_called", "replied", "human_replied"):
+            trace += [] if trace else [event.agent]
+            trace += ["user"] if event.type in ("replied", "human_replied") else []
+    return trace
+
+
+@dataclass(frozen=True)
+class Result:
+    """One turn: how it ended, what the user was told, and who gets the next message.
+
+    `output` is the reply as its author's `output` type. `reason` says why a turn that is
+    `stopped`, `failed` or `cancelled` ended.
+    """
+
+    status: ev.TurnStatus
+    reason: str | None
+    reply: str | None
+    output: BaseModel | None
+    replied_by: str | None
+    owner: str
+    conversation: str
+    approvals: Sequence[ev.Approval]
+    events: Sequence[ev.Event] = field(repr=False)
+
+    @cached_property
+    def usage(self) -> Usage:
+        """What this turn spent, in all and for each agent."""
+        return usage_of(self.events)
+
+    @property
+    def trace(self) -> str:
+        """The path of control, such as `intake → billing → user`."""
+        return " → ".join(trace_of(self.events))
+
+
+def result_of(team: Team, conversation: str, events: list[ev.Event]) -> Result:
+    ended = events[-1]
+    assert ended.type == "turn_ended"
+    reply = replied_by = output = None
+    for event in reversed(events):
+        if event.type == "replied" or event.type == "human_replied":
+            reply, replied_by = event.text, event.agent
+            if event.type == "replied" and not event.call:
+                output = team.output(event.author, event.text)
+            break
+    return Result(
+        ended.status,
+        ended.reason,
+        reply,
+        output,
+        replied_by,
+        ended.owner,
+        conversation,
+        list(ended.approvals),
+        list(events),
+    )
+
+
+class RunFailed(BatonpassError):
+    """A turn failed with nobody to return to. `result` holds the turn; the conversation goes on."""
+
+    def __init__(self, result: Result) -> None:
+        super().__init__(result)
+        self.result = result
+
+    def __str__(self) -> str:
+        return self.result.reason or "the turn failed"

@@ -1,0 +1,298 @@
+"""The runner: a team, its models and a store, behind `run`, `run_sync` and `stream`."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from itertools import takewhile
+from typing import Any
+
+import anyio
+
+from batonpass.core.agent import Agent, check_model
+from batonpass.core.commands import Command, Resume, Send
+from batonpass.core.context import Summary
+from batonpass.core.decide import initial
+from batonpass.core.effects import Interrupted
+from batonpass.core.errors import BatonpassError, CommandRefused, TeamError
+from batonpass.core.events import Event
+from batonpass.core.limits import Limits, Price
+from batonpass.core.messages import Model
+from batonpass.core.pattern import Pattern
+from batonpass.core.rules import Rule
+from batonpass.core.state import apply
+from batonpass.core.team import Team
+from batonpass.core.text import is_name
+from batonpass.runtime.conversation import Conversation, ConversationState, snapshot
+from batonpass.runtime.hooks import Chain, Hooks, resolved
+from batonpass.runtime.result import Result, RunFailed, result_of
+from batonpass.runtime.scene import Scene, Setup, logger
+from batonpass.runtime.stream import Stream
+from batonpass.runtime.turn import Turn
+from batonpass.stores.memory import MemoryStore
+from batonpass.stores.protocol import Lease, Store
+
+WAIT_SECONDS = 60
+CLOSING_SECONDS = 10
+MAX_ID = 256
+
+
+class Runner:
+    """Runs a team's conversations.
+
+    Args:
+        team: An agent or a pattern.
+        model: The model of every agent that has none of its own.
+        store: Where logs are kept; in memory by default.
+        limits: What one turn may spend.
+        rules: Rules to enforce; see `batonpass.rules`.
+        hooks: Run in order around model calls, tools and transfers.
+        deps_factory: Gives a turn's `deps` from the conversation's id, when the call gives none.
+        prices: By model name, for `cost`.
+        approval_expiry: Seconds after which an undecided approval is void.
+        cache_size: How many idle conversations stay in memory; others are read again.
+    """
+
+    def __init__(
+        self,
+        team: Agent | Pattern,
+        *,
+        model: Model | None = None,
+        store: Store | None = None,
+        limits: Limits | None = None,
+        rules: Iterable[Rule[Any]] = (),
+        hooks: Iterable[Hooks] = (),
+        deps_factory: Callable[[str], Any] | None = None,
+        prices: Mapping[str, Price] | None = None,
+        approval_expiry: float | None = None,
+        cache_size: int = 1000,
+    ) -> None:
+        self.team = team
+        self.model = model
+        self.store: Store = MemoryStore() if store is None else store
+        self.limits = limits or Limits()
+        self.rules = (rules,) if isinstance(rules, Rule) else tuple(rules)
+        self.hooks = (hooks,) if isinstance(hooks, Hooks) else tuple(hooks)
+        self.deps_factory = deps_factory
+        self.prices = dict(prices or {})
+        self.approval_expiry = approval_expiry
+        self.cache_size = cache_size
+        if not hasattr(self.store, "hold"):
+            raise TeamError(f"{store!r} is not a store. For a file, pass store=SQLiteStore(path).")
+        if approval_expiry is not None and not approval_expiry > 0:
+            raise TeamError("approval_expiry must be above 0 seconds, or None for no expiry.")
+        self._team = Team(team, self.limits, self.rules, approval_expiry)
+        self._setup = Setup(self._team, self._choose_models(), self.prices, Chain(self.hooks))
+        self._check_prices()
+        self._idle: dict[str, Conversation] = {}
+        self._idle_lock = threading.Lock()
+
+    def replace(self, **changes: Any) -> Runner:
+        """A new runner with the same arguments, store included, apart from `changes`."""
+        return Runner(**{k: v for k, v in vars(self).items() if not k.startswith("_")} | changes)
+
+    async def run(
+        self,
+        input: str | Command,
+        *,
+        conversation: str | None = None,
+        deps: Any = None,
+        message_id: str | None = None,
+    ) -> Result:
+        """Play one turn. With no `conversation`, a new one starts.
+
+        A repeated `message_id` gives the first result and runs nothing. Raises `RunFailed` if
+        the turn fails, and `CommandRefused` if `input` cannot be accepted.
+        """
+        id, scope = _id(conversation), anyio.CancelScope()
+        result, cause = await self._play(input, id, deps, message_id, None, scope)
+        if result.status == "failed":
+            raise RunFailed(result) from cause
+        return result
+
+    def run_sync(
+        self,
+        input: str | Command,
+        *,
+        conversation: str | None = None,
+        deps: Any = None,
+        message_id: str | None = None,
+    ) -> Result:
+        """`run`, for code that has no event loop."""
+
+        async def main() -> Result:
+            try:
+                return await self.run(
+                    input, conversation=conversation, deps=deps, message_id=message_id
+                )
+            finally:
+                await self._close_models()  # Their connections belong to this event loop.
+
+        try:
+            anyio.lowlevel.current_token()
+        except RuntimeError:
+            pass
+        else:
+            raise BatonpassError("An event loop is running here. Use: await runner.run(...)")
+        return anyio.run(main)
+
+    def stream(
+        self,
+        input: str | Command,
+        *,
+        conversation: str | None = None,
+        deps: Any = None,
+        message_id: str | None = None,
+    ) -> Stream:
+        """`run`, as `async with runner.stream(...) as events`. A failed turn does not raise."""
+        id = _id(conversation)
+        return Stream(id, partial(self._play, input, id, deps, message_id))
+
+    async def events(self, conversation: str) -> list[Event]:
+        """The conversation's whole log."""
+        return list(await self.store.read(_id(conversation)))
+
+    async def state(self, conversation: str) -> ConversationState:
+        """Who owns the conversation, and what it waits for."""
+        known = self._idle.get(conversation)
+        state = known.state if known else initial(self._team)
+        events = await self.store.read(_id(conversation), max(state.seq - 1, 0))
+        if state.seq and events and events[0].at == state.at:
+            return snapshot(apply(state, *events[1:]))
+        events = await self.store.read(conversation) if state.seq else events
+        return snapshot(apply(initial(self._team), *events))
+
+    async def cancel(self, conversation: str) -> bool:
+        """Cancel the running turn, in whichever process. Returns whether there was one."""
+        return await self.store.cancel(_id(conversation))
+
+    async def aclose(self) -> None:
+        """Close the connections of the models and the store."""
+        await self._close_models()
+        await self.store.aclose()
+
+    async def _play(
+        self,
+        input: str | Command,
+        id: str,
+        deps: Any,
+        message_id: str | None,
+        publish: Callable[[Event], None] | None,
+        scope: anyio.CancelScope,
+    ) -> tuple[Result, Exception | None]:
+        command = Send(input) if isinstance(input, str) else input
+        if not isinstance(command, Command):
+            raise CommandRefused(f"{input!r} is neither text nor a command such as Resume().")
+        if message_id is not None:
+            _id(message_id, "message_id")
+        async with self.store.hold(id, wait=WAIT_SECONDS, on_cancel=scope.cancel) as lease:
+            with self._idle_lock:
+                conversation = self._idle.pop(id, None) or Conversation(id, self._team)
+            if lease.head != (conversation.state.seq, conversation.state.at):
+                await conversation.catch_up(self.store)
+            try:
+                if message_id is not None and message_id in conversation.turn_starts:
+                    if events := await self._ended_turn(conversation, message_id, publish):
+                        return result_of(self._team, id, events), None
+                    command, message_id = Resume(), None  # Its turn crashed, so has no result yet.
+                if deps is None and self.deps_factory:
+                    deps = await resolved(self.deps_factory(id))
+                scene = Scene(self._setup, conversation, deps, publish)
+                await self._play_or_cancel(scene, lease, scope, command, message_id)
+                return result_of(self._team, id, conversation.turn_events), scene.cause
+            finally:
+                self._keep(conversation)
+
+    async def _play_or_cancel(
+        self,
+        scene: Scene,
+        lease: Lease,
+        scope: anyio.CancelScope,
+        command: Command,
+        message_id: str | None,
+    ) -> None:
+        turn, conversation = Turn(scene, lease), scene.conversation
+        before = conversation.state.seq
+        try:
+            with scope:
+                await turn.play(command, message_id)
+        except Exception:
+            raise  # Refused, or the store has failed: the log stays as a crash would leave it.
+        except BaseException:
+            try:
+                await self._close_cancelled(turn, conversation, before)
+            except BatonpassError as error:
+                logger.warning("The cancelled turn could not be closed: %s", error)
+            raise
+        if scope.cancelled_caught or conversation.state.status == "running":
+            await self._close_cancelled(turn, conversation, before)
+        if conversation.state.seq == before:
+            raise CommandRefused("The turn was cancelled before its input was stored.")
+
+    async def _close_cancelled(self, turn: Turn, conversation: Conversation, before: int) -> None:
+        with anyio.move_on_after(CLOSING_SECONDS, shield=True):
+            await conversation.catch_up(self.store)  # An append may have been under way.
+            if conversation.state.status == "running" and conversation.state.seq > before:
+                await turn.commit(Interrupted())
+
+    async def _ended_turn(
+        self, conversation: Conversation, message_id: str, publish: Callable[[Event], None] | None
+    ) -> list[Event]:
+        """The events of the turn that `message_id` began, if it has ended."""
+        log = await self.store.read(conversation.id, conversation.turn_starts[message_id] - 1)
+        events = list(takewhile(lambda event: event.turn == log[0].turn, log))
+        if events[-1].type != "turn_ended":
+            return []
+        if publish:
+            for event in events:
+                publish(event)
+        return events
+
+    def _keep(self, conversation: Conversation) -> None:
+        with self._idle_lock:
+            self._idle[conversation.id] = conversation
+            while len(self._idle) > max(self.cache_size, 0):
+                del self._idle[next(iter(self._idle))]
+
+    def _choose_models(self) -> dict[str, Model]:
+        if self.model is not None:
+            check_model("Runner", self.model)
+        models = {}
+        for name, agent in self._team.agents.items():
+            if (model := self.model if agent.model is None else agent.model) is None:
+                raise TeamError(f"Agent {name!r} has no model. Pass model= to it or to the Runner.")
+            models[name] = model
+        return models
+
+    def _all_models(self) -> list[Model]:
+        policies = [agent.context for agent in self._team.agents.values()]
+        extra = [p.model for p in policies if isinstance(p, Summary) and p.model]
+        return list({id(model): model for model in (*self._setup.models.values(), *extra)}.values())
+
+    def _check_prices(self) -> None:
+        budgets = [agent.budget for agent in self._team.agents.values() if agent.budget]
+        limited = self.limits.cost or any(budget.cost for budget in budgets)
+        models = self._all_models() if limited else []
+        for model in models:
+            if model.name not in self.prices:
+                raise TeamError(
+                    f"A limit on cost needs a price for every model. Pass "
+                    f"prices={{{model.name!r}: Price(input=..., output=...)}} to the Runner."
+                )
+            if fallback := getattr(model, "fallback", None):
+                models.append(fallback)
+
+    async def _close_models(self) -> None:
+        for model in self._all_models():
+            if close := getattr(model, "aclose", None):
+                await close()
+
+
+def _id(id: str | None, what: str = "conversation id") -> str:
+    if id is None:
+        return os.urandom(8).hex()
+    if not isinstance(id, str) or len(id) > MAX_ID or not is_name(id):
+        raise CommandRefused(f"A {what} must be printable text of 1 to {MAX_ID} characters.")
+    return id

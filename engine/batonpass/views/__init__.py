@@ -1,0 +1,1 @@
+"""From the log to what one agent is shown. A view is derived, never stored or parsed back."""

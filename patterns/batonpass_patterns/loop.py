@@ -1,0 +1,63 @@
+"""Loop: a pipeline that repeats until its work is good enough, or its rounds are used up."""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+
+from batonpass import Action, Move, Outcome, Pattern, Pop, Replace, Teammate, Visit
+
+EXIT = Action("exit_loop", "End the loop, because the work is done.", "answer")
+
+
+class Loop(Pattern):
+    """Runs `members` in order, round after round. A failure ends the loop.
+
+    Args:
+        max_rounds: After this many rounds the loop ends with what it has.
+        until: Ends the loop when it holds for the outcome of a round's last member.
+        exit_by: The member that may end the loop, with the tool `exit_loop(answer)`.
+        reply_from: The member whose latest answer is the loop's; by default, the last to answer.
+    """
+
+    def __init__(
+        self,
+        members: Sequence[Teammate],
+        *,
+        max_rounds: int = 3,
+        until: Callable[[Outcome], object] | None = None,
+        exit_by: str | None = None,
+        reply_from: str | None = None,
+        name: str | None = None,
+        description: str | None = None,
+    ) -> None:
+        super().__init__(members, name=name, description=description)
+        if not isinstance(max_rounds, int) or max_rounds < 1:
+            self.refuse(f"it needs a bound. Set max_rounds to 1 or more, not {max_rounds!r}.")
+        self.max_rounds, self.until = max_rounds, until
+        self.exit_by = exit_by and self.require("exit_by", exit_by)
+        self.reply_from = reply_from and self.require("reply_from", reply_from)
+        self._next = dict(pairwise([*self.members, self.lead]))
+
+    def successors(self, member: str) -> Sequence[str]:
+        return [self._next[member]]
+
+    def actions(self, member: str) -> Sequence[Action]:
+        return [EXIT] if member == self.exit_by else ()
+
+    def finished(self, visit: Visit, outcome: Outcome) -> Move:
+        if not outcome.ok:
+            return Pop(outcome)
+        rounds, kept = visit.state or (0, None)
+        if visit.member == self.reply_from:
+            kept = (outcome.text, outcome.author)
+        done = outcome.action == EXIT.name
+        if not done and self._next[visit.member] == self.lead:
+            rounds += 1
+            done = rounds >= self.max_rounds or bool(self.until and visit.test(self.until, outcome))
+        if not done:
+            return Replace(self._next[visit.member], state=(rounds, kept))
+        return Pop(Outcome(kept[0], author=kept[1]) if kept else outcome)
+
+    def speaks(self, visit: Visit) -> bool:
+        rounds = visit.state[0] if visit.state else 0
+        last = self._next[visit.member] == self.lead and rounds + 1 >= self.max_rounds
+        return last and self.reply_from in (None, visit.member)
