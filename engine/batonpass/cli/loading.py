@@ -1,0 +1,128 @@
+"""The arguments that subcommands share, and the runner and store that they name."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from batonpass.cli.importing import load_object
+from batonpass.core.agent import Agent
+from batonpass.core.errors import ModelError, StoreError, TeamError, listed
+from batonpass.core.messages import Model, Reply, Request
+from batonpass.core.pattern import Pattern
+from batonpass.models.function import FunctionModel
+from batonpass.runtime.runner import Runner
+from batonpass.stores.protocol import Store
+
+__all__ = [
+    "BaseUrlOption",
+    "ConversationOption",
+    "DbOption",
+    "ModelOption",
+    "TeamArgument",
+    "load_object",
+    "load_runner",
+    "open_store",
+]
+
+TeamArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="TEAM",
+        help="file.py, file.py:name or module:name. The name is `team` unless you give one.",
+        show_default=False,
+    ),
+]
+ModelOption = Annotated[
+    str | None,
+    typer.Option(
+        "--model",
+        metavar="NAME",
+        help="Use this LLM in place of the Runner's model. An agent with its own model keeps it.",
+    ),
+]
+BaseUrlOption = Annotated[
+    str | None,
+    typer.Option("--base-url", metavar="URL", help="An OpenAI-compatible endpoint for --model."),
+]
+DbOption = Annotated[
+    str | None,
+    typer.Option(
+        "--db",
+        metavar="PATH|URL",
+        help="Where conversations are kept: a SQLite file or a postgresql:// URL.",
+    ),
+]
+ConversationOption = Annotated[
+    str | None,
+    typer.Option("--conversation", "-c", metavar="ID", help="The conversation's id."),
+]
+
+
+def load_runner(
+    team: str,
+    *,
+    model: str | None = None,
+    base_url: str | None = None,
+    db: str | None = None,
+    needs_model: bool = True,
+) -> Runner:
+    """The runner for a TEAM argument. A Runner in the file keeps what the options do not replace.
+
+    With `needs_model` off, agents that have no model get one that fails if it is ever called.
+    """
+    if base_url is not None and model is None:
+        raise TeamError("--base-url needs --model, to say which of the endpoint's models to use.")
+    found = load_object(team, "team", kind=(Agent, Pattern, Runner))
+    if not isinstance(found, Agent | Pattern | Runner):
+        raise TeamError(
+            f"{team} is a {type(found).__name__}, not a team. "
+            "Name an Agent, a pattern such as Handoff, or a Runner."
+        )
+    runner = found if isinstance(found, Runner) else Runner(found, model=NO_MODEL)
+    agents = runner._team.agents.values()
+    without = [agent.name for agent in agents if agent.model is None]
+    changes: dict[str, Model | Store] = {}
+    if model is not None:
+        if not without:
+            raise TeamError(
+                f"--model would change nothing: every agent of {team} has a model of its own. "
+                "Move the default one to Runner(team, model=...)."
+            )
+        from batonpass.models.openai import OpenAIModel
+
+        changes["model"] = OpenAIModel(model, base_url=base_url)
+    elif needs_model and without and runner.model is NO_MODEL:
+        raise TeamError(
+            f"{team} has no model for {listed(without)}. "
+            "Pass --model NAME, or set model= on the agents or on a Runner."
+        )
+    if db is not None:
+        changes["store"] = open_store(db)
+    return runner.replace(**changes) if changes else runner
+
+
+def open_store(db: str, *, create: bool = True) -> Store:
+    """The store that a --db option names. Without `create`, a SQLite file must already exist."""
+    if db.startswith(("postgres://", "postgresql://")):
+        from batonpass.stores.postgres import PostgresStore
+
+        return PostgresStore(db)
+    if "://" in db or not db.strip():
+        # The rest of a URL may hold a password, so it is not repeated.
+        raise StoreError(
+            "--db takes a SQLite file's path, such as desk.db, or a postgresql:// URL."
+        )
+    path = os.path.expanduser(db)
+    if not create and not os.path.exists(path):
+        raise StoreError(f"There is no database at {db}. `run` and `chat` make one with --db.")
+    from batonpass.stores.sqlite import SQLiteStore
+
+    return SQLiteStore(path)
+
+
+def _no_model(request: Request) -> Reply:
+    raise ModelError(f"Agent {request.agent!r} has no model. Pass --model NAME.")
+
+
+NO_MODEL = FunctionModel(_no_model, name="none")
