@@ -1,0 +1,253 @@
+"""The ownership invariants that hold for every team, judged from events and requests alone.
+
+This shares no code with the core on purpose: it is the second opinion.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from batonpass.core.events import Call, Event, Transferred, TurnEnded
+    from batonpass.core.limits import Limits
+    from batonpass.core.messages import Request
+
+BY_COMMAND = ("takeover", "give_back", "reset")
+
+
+def violations(events: Sequence[Event], requests: Sequence[Request], limits: Limits) -> list[str]:
+    """What is wrong with one conversation's log and model requests. The last turn may be open."""
+    control = _Control()
+    return [
+        *_turns(events),
+        *(f"event {e.seq} ({e.type}): {fault}" for e in events for fault in control.see(e)),
+        *_limits(events, limits),
+        *(f"request for {r.agent}: {fault}" for r in requests for fault in wire_faults(r)),
+        *_attribution(events, requests),
+    ]
+
+
+def _turns(events: Sequence[Event]) -> Iterator[str]:
+    if [event.seq for event in events] != list(range(1, len(events) + 1)):
+        yield "the events are not numbered in order"
+    turns = [(n, [e.type for e in group]) for n, group in groupby(events, lambda e: e.turn)]
+    for expected, (number, types) in enumerate(turns, 1):
+        if number != expected:
+            yield f"turn {number} is out of order"
+        if "turn_ended" in types[:-1] or (number < len(turns) and types[-1] != "turn_ended"):
+            yield f"turn {number} does not end with exactly one turn_ended"
+        if types.count("replied") > 1:
+            yield f"turn {number} has more than one reply"
+
+
+class _Control:
+    """Follows who is active, who must return to whom, and which calls lack a result."""
+
+    def __init__(self) -> None:
+        self.agents: dict[int, str] = {}
+        self.callers: dict[int, tuple[int, str | None]] = {}
+        self.parallel: set[int] = set()
+        self.calls: dict[str, tuple[int, Call]] = {}
+        self.started: set[str] = set()
+        self.decisions: dict[str, str] = {}
+        self.owner: str | None = None
+        self.human = False
+        self.spoke: Event | None = None
+
+    def see(self, event: Event) -> Iterator[str]:
+        yield from self._who(event)
+        yield from self._calls(event)
+        if event.type == "transferred":
+            yield from self._transfer(event)
+        elif event.type == "returned":
+            caller, call = self.callers.pop(event.frame, (0, None))
+            if (self.agents.get(caller), call) != (event.target, event.call):
+                yield f"{event.source} returned to {event.target}, who is not its caller"
+            self.agents.pop(event.frame, None)
+        elif event.type == "replied":
+            self.spoke = event
+            if event.frame in self.parallel or (event.frame in self.callers and not event.call):
+                yield f"{event.agent} replied to the user instead of returning"
+        elif event.type == "turn_ended":
+            yield from self._end(event)
+        elif event.type == "user_message" or event.type == "resumed":
+            if event.type == "user_message" and self.owner not in (None, event.agent):
+                yield f"the message went to {event.agent}, but {self.owner} was the owner"
+            if event.frame == event.seq:
+                yield from self._unfinished()
+                self.agents = {event.seq: event.agent}
+
+    def _who(self, event: Event) -> Iterator[str]:
+        if event.type in ("model_called", "model_replied", "tool_started", "replied", "returned"):
+            waits = any(caller == event.frame for caller, _ in self.callers.values())
+            if self.agents.get(event.frame) != event.agent or waits:
+                yield f"{event.agent} is not active"
+            if self.human and event.type != "returned":
+                yield "a person holds the conversation"
+        if event.type == "model_called":
+            if any(frame == event.frame for frame, _ in self.calls.values()):
+                yield f"{event.agent} is asked again before all its calls have results"
+            leaves = set(self.agents) - {caller for caller, _ in self.callers.values()}
+            if len(leaves) > 1 and event.frame not in self.parallel:
+                yield "two agents are active in one branch"
+
+    def _calls(self, event: Event) -> Iterator[str]:
+        if event.type == "model_replied":
+            self.calls.update((call.id, (event.frame, call)) for call in event.calls)
+        id: str | None = getattr(event, "call", None)
+        if id is None:
+            return
+        if id not in self.calls:
+            yield "its call already has a result, or was never made"
+            return
+        frame, call = self.calls[id]
+        if event.type == "approval_decided":
+            if id in self.decisions:
+                yield "the approval was decided twice"
+            self.decisions[id] = event.decision
+        elif event.type == "tool_started":
+            if id in self.started or (frame, call.name) != (event.frame, event.tool):
+                yield f"{event.tool} started twice, or not as it was called"
+            self.started.add(id)
+        elif event.type == "tool_finished":
+            if (id in self.started) == (event.status in ("refused", "skipped")):
+                yield f"the status {event.status} does not say whether {event.tool} started"
+        if event.type in ("tool_started", "transferred") and (
+            call.problem or (call.gated and self.decisions.get(id) != "approved")
+        ):
+            yield f"{call.name} went ahead though refused or not approved"
+        if event.type == "tool_finished" and event.transfer:
+            self.calls[id] = (frame, event.transfer)
+            self.decisions.pop(id, None)
+        elif event.type in (
+            "tool_finished",
+            "returned",
+            "transfer_refused",
+            "replied",
+            "acted",
+        ) or (event.type == "transferred" and event.kind != "delegation"):
+            del self.calls[id]
+
+    def _transfer(self, event: Transferred) -> Iterator[str]:
+        if event.kind in BY_COMMAND:
+            yield from self._unfinished()
+            self.owner, self.human, self.agents = event.target, event.kind == "takeover", {}
+            return
+        if self.agents.get(event.frame) != event.source:
+            yield f"{event.source} has no control to transfer"
+        mine = [call for frame, call in self.calls.values() if frame == event.frame]
+        returns = event.kind in ("delegation", "branch")
+        if any(call.kind == "tool" or not returns for call in mine):
+            yield "control moved before the reply's other calls had results"
+        if event.position is None:
+            self.human = True
+            if event.frame in self.parallel:
+                yield "a parallel branch changed the owner"
+            return
+        self.agents[event.seq] = event.target
+        if event.parallel or event.frame in self.parallel:
+            self.parallel.add(event.seq)
+        if returns:
+            self.callers[event.seq] = (event.frame, event.call)
+        else:
+            self.agents.pop(event.frame, None)
+            if event.frame in self.callers:
+                self.callers[event.seq] = self.callers.pop(event.frame)
+
+    def _end(self, event: TurnEnded) -> Iterator[str]:
+        spoke, self.spoke, self.owner = self.spoke, None, event.owner
+        if (event.status == "replied") != (spoke is not None):
+            yield f"the status {event.status} does not say whether there was a reply"
+        if (event.status == "with_human") != self.human:
+            yield f"the status {event.status} does not say whether a person is the owner"
+        if (event.status == "paused") != bool(event.approvals):
+            yield f"the status {event.status} does not say whether approvals are pending"
+        if event.status != "paused" and not getattr(spoke, "call", None):
+            yield from self._unfinished()
+            self.agents = {}
+
+    def _unfinished(self) -> Iterator[str]:
+        for frame in self.callers:
+            yield f"{self.agents.get(frame)} never returned"
+        for _, call in self.calls.values():
+            yield f"the call to {call.name} has no result"
+        self.callers, self.calls = {}, {}
+
+
+def _limits(events: Sequence[Event], limits: Limits) -> Iterator[str]:
+    spent: Counter[str] = Counter()
+    steps: Counter[int] = Counter()
+    for event in events:
+        if event.type == "user_message" or (event.type == "resumed" and event.frame == event.seq):
+            spent.clear()
+            steps.clear()
+        elif event.type == "model_called":
+            spent["model_calls"] += 1
+            steps[event.frame] += 1
+        elif event.type == "summarised":
+            steps[event.frame] -= 1
+        elif event.type == "tool_started":
+            spent["tool_calls"] += 1
+        elif event.type == "transferred" and event.kind not in BY_COMMAND:
+            spent["transfers"] += 1
+        over = [name for name, count in spent.items() if count > getattr(limits, name)]
+        if over or steps[event.frame] > limits.steps_per_visit:
+            yield f"event {event.seq} is past the limit {over[0] if over else 'steps_per_visit'}"
+            return
+
+
+def wire_faults(request: Request) -> Iterator[str]:
+    """What a strict provider would refuse the request for."""
+    messages = list(request.messages)
+    if messages and messages[0].role == "system":
+        del messages[0]
+    if not messages or messages[0].role != "user" or messages[-1].role not in ("user", "tool"):
+        yield "it must open with a user message, and end with one or with a result"
+    due: list[str] = []
+    ids = [call.id for message in messages for call in message.calls]
+    if len(set(ids)) < len(ids):
+        yield "call ids repeat"
+    for message in messages:
+        if message.role == "tool":
+            if not due or due.pop(0) != message.call_id:
+                yield "a result does not follow its call"
+        elif due:
+            yield "a call has no result"
+        if message.role != "tool":
+            due = [call.id for call in message.calls]
+        if message.role == "system":
+            yield "a system message is not in first place"
+        if not (message.text.strip() or message.calls or message.attachments):
+            yield f"a {message.role} message is empty"
+        for call in message.calls:
+            if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", call.name) or not _is_object(
+                call.arguments
+            ):
+                yield f"the call to {call.name!r} has a bad name or bad arguments"
+    if due:
+        yield "a call has no result"
+
+
+def _is_object(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict)
+    except ValueError:
+        return False
+
+
+def _attribution(events: Sequence[Event], requests: Sequence[Request]) -> Iterator[str]:
+    own = {
+        (event.agent, event.text, tuple(call.id for call in event.calls))
+        for event in events
+        if event.type == "model_replied"
+    }
+    for request in requests:
+        for message in request.messages:
+            said = (request.agent, message.text, tuple(call.id for call in message.calls))
+            if message.role == "assistant" and said not in own:
+                yield f"request for {request.agent}: another's output is shown as its own"
