@@ -1,0 +1,16 @@
+"""Pictures of a team and of a conversation. Names and messages stay text in every format."""
+
+from batonpass.diagrams.formats import to_dot, to_mermaid, to_tree
+from batonpass.diagrams.graph import Edge, Graph, Node, team_graph
+from batonpass.diagrams.sequence import sequence_diagram
+
+__all__ = [
+    "Edge",
+    "Graph",
+    "Node",
+    "sequence_diagram",
+    "team_graph",
+    "to_dot",
+    "to_mermaid",
+    "to_tree",
+]

@@ -1,0 +1,143 @@
+"""A team as plain nodes and edges, read from the seats that the engine itself enforces."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal, TypeAlias
+
+from batonpass.core.agent import Agent
+from batonpass.core.limits import Limits
+from batonpass.core.pattern import Fork, Outcome, Pattern, Push, Replace, Visit
+from batonpass.core.team import Edge as Offer
+from batonpass.core.team import Seat, Team
+
+if TYPE_CHECKING:
+    from batonpass.runtime.runner import Runner
+
+EdgeKind: TypeAlias = Literal["handoff", "route", "fallback", "step", "delegation", "branch"]
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    """One place in the team. An agent that stands in two places has two nodes.
+
+    `id` is safe in any format, and `path` is the one in events' `position`. `parent` is the id
+    of the pattern around the node. A pattern has its class's name in `pattern`; if it `forks`,
+    control stops at the pattern itself while its members work.
+    """
+
+    id: str
+    name: str
+    kind: Literal["agent", "human", "pattern"]
+    description: str
+    tools: tuple[str, ...]
+    path: tuple[str, ...]
+    parent: str | None
+    pattern: str | None = None
+    forks: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Edge:
+    """A transfer that can happen, between node ids. A `delegation` and a `branch` return.
+
+    `tool` names the tool that makes it, if that is one of the agent's own. `approval` and
+    `conditional` say that the target is a `Member` with `approval` or `enabled`.
+    """
+
+    source: str
+    target: str
+    kind: EdgeKind
+    tool: str | None = None
+    approval: bool = False
+    conditional: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Graph:
+    """A team. `nodes` opens with the root, and a pattern precedes its members.
+
+    `entry` is the id of the node that gets the first message.
+    """
+
+    nodes: tuple[Node, ...]
+    edges: tuple[Edge, ...]
+    entry: str
+
+
+def team_graph(team: Agent | Pattern | Runner) -> Graph:
+    """Who is in `team`, and every transfer that it declares. It needs no model."""
+    seated = getattr(team, "_team", None)
+    if not isinstance(seated, Team):
+        seated = Team(team, Limits())  # type: ignore[arg-type]
+    ids = {path: f"n{index}" for index, path in enumerate(seated.seats)}
+    nodes = tuple(_node(seat, ids) for seat in seated.seats.values())
+    edges = (
+        Edge(
+            ids[seat.path],
+            ids[target.entry.path],
+            kind,
+            tool,
+            target.member.approval,
+            target.member.enabled is not None,
+        )
+        for seat in seated.seats.values()
+        for target, kind, tool in _ways_from(seated, seat)
+    )
+    return Graph(nodes, tuple(dict.fromkeys(edges)), ids[seated.entry.path])
+
+
+def _node(seat: Seat, ids: dict[tuple[str, ...], str]) -> Node:
+    member, who = seat.member, seat.member.who
+    node = Node(
+        ids[seat.path],
+        seat.name,
+        "agent" if seat.agent else "human" if seat.human else "pattern",
+        who.description if member.description is None else member.description,
+        tuple(seat.agent._tools) if seat.agent else (),
+        seat.path,
+        ids[seat.path[:-1]] if seat.path else None,
+    )
+    if node.kind == "pattern":
+        return replace(node, pattern=type(who).__name__, forks=bool(seat.position.branches))
+    return node
+
+
+def _ways_from(team: Team, seat: Seat) -> Iterator[tuple[Seat, EdgeKind, str | None]]:
+    for offer in seat.edges.values():
+        yield offer.target, _kind(offer), None
+    for tool in seat.agent._tools.values() if seat.agent else ():
+        for name in tool.transfers:
+            if declared := team.edge(seat, name, by_tool=True):
+                yield declared.target, _kind(declared), tool.name
+    if forked := [name for name, _ in seat.position.branches]:
+        pattern = seat.patterns[-1]
+        # The engine lets `joined` go on to any member.
+        joins = type(pattern).joined is not Pattern.joined
+        for name in pattern.members if joins else forked:
+            yield team.seats[(*seat.path, name)], "branch" if name in forked else "step", None
+    if seat.path and not seat.human:
+        *around, name = seat.path
+        pattern = seat.patterns[len(around)]
+        for after in pattern.successors(name):
+            yield team.seats[(*around, after)], _kind_after(pattern, name, after), None
+
+
+def _kind(offer: Offer) -> EdgeKind:
+    if isinstance(offer.move, Push):
+        return "handoff" if offer.target.human else "delegation"
+    return "handoff" if offer.move.kind == "step" else offer.move.kind
+
+
+def _kind_after(pattern: Pattern, member: str, after: str) -> EdgeKind:
+    """`successors` gives names only, so the pattern, which is pure, is asked for a sample move."""
+    visit = Visit(member, None, True, {}, lambda test, outcome: False)
+    try:
+        move = pattern.finished(visit, Outcome("", author=member))
+    except Exception:
+        return "step"
+    if isinstance(move, Replace) and move.member == after:
+        return move.kind
+    named = move.members if isinstance(move, Fork) else ()
+    return "branch" if after in (m if isinstance(m, str) else m[0] for m in named) else "step"

@@ -1,0 +1,88 @@
+"""A conversation as arrows between those who took part, and as a Mermaid sequence diagram."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from pydantic_core import to_json
+
+from batonpass.core import events as ev
+from batonpass.diagrams import labels
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """An arrow, or a note on one party if both ends are the same. None stands for the user."""
+
+    source: str | None
+    target: str | None
+    text: str
+    back: bool = False
+    bad: bool = False
+
+
+def sequence_diagram(events: Iterable[ev.Event]) -> str:
+    """Mermaid source for a conversation's log, or any part of it. Long texts are shortened."""
+    steps = list(steps_of(events))
+    ids = {name: f"p{index}" for index, name in enumerate(parties(steps))}
+    rows = [
+        f"actor {id} as user" if name is None else f"participant {id} as {labels.mermaid(name)}"
+        for name, id in ids.items()
+    ]
+    for step in steps:
+        text = labels.mermaid(step.text, 60) or "…"
+        if step.source == step.target:
+            rows.append(f"Note over {ids[step.source]}: {text}")
+        else:
+            shaft = ("--" if step.back else "-") + ("x" if step.bad else ">>")
+            rows.append(f"{ids[step.source]}{shaft}{ids[step.target]}: {text}")
+    return "\n  ".join(["sequenceDiagram", *rows])
+
+
+def parties(steps: Iterable[Step]) -> list[str | None]:
+    """The user, then everyone else in order of appearance."""
+    return list(dict.fromkeys([None, *(end for s in steps for end in (s.source, s.target))]))
+
+
+def steps_of(events: Iterable[ev.Event]) -> Iterator[Step]:
+    arguments: dict[str, str] = {}
+    for event in events:
+        who = event.agent
+        match event:
+            case ev.UserMessage():
+                files = (f"[{attachment.name}]" for attachment in event.attachments)
+                yield Step(None, who, " ".join([event.text, *files]))
+            case ev.Replied() | ev.HumanReplied():
+                yield Step(who, None, event.text, back=True)
+            case ev.Transferred():
+                yield Step(event.source, event.target, _and(event.kind, event.task))
+            case ev.Returned():
+                text = _and("return" if event.ok else event.status, event.text)
+                yield Step(event.source, event.target, text, back=True, bad=not event.ok)
+            case ev.TransferRefused():
+                yield Step(who, who, _and(f"no transfer to {event.target}", event.reason), bad=True)
+            case ev.ToolStarted():
+                pairs = (f"{k}={to_json(v).decode()}" for k, v in event.arguments.items())
+                arguments[event.call] = ", ".join(pairs)
+            case ev.ToolFinished(status="ok" | "transferred"):
+                called = f"{event.tool}({arguments.pop(event.call, '')})"
+                yield Step(who, who, f"{called} → {event.result}")
+            case ev.ToolFinished():
+                yield Step(who, who, _and(f"{event.tool} {event.status}", event.result), bad=True)
+            case ev.Acted():
+                yield Step(who, who, _and(event.action, event.value))
+            case ev.ApprovalRequested():
+                yield Step(who, who, f"{event.tool} needs approval")
+            case ev.ApprovalDecided():
+                yield Step(who, who, _and(event.decision, event.reason))
+            case ev.Retried():
+                yield Step(who, who, _and("asked again", event.note))
+            case ev.ModelFailed():
+                yield Step(who, who, _and(f"model {event.status}", event.error), bad=True)
+            case ev.Resumed():
+                yield Step(who, who, "resumed")
+            case ev.TurnEnded(status="stopped" | "cancelled" | "failed"):
+                yield Step(who, who, _and(f"turn {event.status}", event.reason), bad=True)
+
+
+def _and(what: str, detail: str | None) -> str:
+    return f"{what}: {detail}" if detail else what
