@@ -18,7 +18,7 @@ from batonpass.core.messages import Model, Reply, Request, Tokens, say, transfer
 
 __all__ = ["IntentModel", "Tuning"]
 
-logger = logging.getLogger(__name__)
+logger = logging.getLogger("batonpass.models")
 
 # Learning compares every token of the examples with every other.
 _MAX_EXAMPLES = 5000
@@ -85,7 +85,7 @@ class IntentModel:
             return _Learnt(score, classifier.threshold)
 
         self.name = name
-        self._fallback = fallback
+        self.fallback = fallback
         self._threshold = threshold
         self._unsure = unsure
         self._learn = learn
@@ -163,15 +163,15 @@ class IntentModel:
                 abandon_on_cancel=True,
                 limiter=_threads.get(),
             )
-        if target is None and self._fallback is not None:
-            reply = await self._fallback.respond(request, on_text)
-            return replace(reply, model=reply.model or self._fallback.name)
+        if target is None and self.fallback is not None:
+            reply = await self.fallback.respond(request, on_text)
+            return replace(reply, model=reply.model or self.fallback.name)
         reply = say(self._unsure) if target is None else transfer(target)
         return replace(reply, usage=Tokens(input=0, output=0))
 
     async def aclose(self) -> None:
         """Close the fallback model."""
-        if close := getattr(self._fallback, "aclose", None):
+        if close := getattr(self.fallback, "aclose", None):
             await close()
 
     def _loaded(self) -> _Learnt:

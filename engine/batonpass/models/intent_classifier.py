@@ -67,7 +67,7 @@ def _default_threshold(counts: Sequence[int], left_out: Array) -> float:
     by_size = 0.075 * (np.median(counts) / 10) ** 0.41 * (len(counts) / 3) ** 0.28
     # Examples that score low against each other warn that real messages will too.
     by_spread = np.quantile(left_out, 0.05)
-    return float(np.clip(min(by_size, by_spread), 0.05, 0.32))
+    return float(np.clip(min(by_size, by_spread), 0.075, 0.32))
 
 
 def _blend(cosines: Array, regression: Array) -> Array:

@@ -1,5 +1,6 @@
 """Turns text into token vectors with an ONNX model from the Hugging Face hub or a folder."""
 
+import logging
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer, Truncation
 
 from batonpass.core.errors import ModelError
+
+logger = logging.getLogger("batonpass.models")
 
 _MAX_TOKENS = 128
 _MAX_CHARACTERS = 4000  # More than _MAX_TOKENS need; spares tokenizing a huge message.
@@ -60,4 +63,6 @@ def _find(source: str | Path, file: str) -> str:
     # The cache comes first, so that a start needs no network and scores do not drift.
     with suppress(LocalEntryNotFoundError):
         return hf_hub_download(source, file, local_files_only=True)
+    # The hub draws its progress bar only on a terminal.
+    logger.warning("Downloading %s of %s from the Hugging Face hub, once.", file, source)
     return hf_hub_download(source, file)
