@@ -1,4 +1,7 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from batonpass.models.intent_classifier import Classifier
 
@@ -33,3 +36,12 @@ def test_default_threshold_rises_with_more_examples_unless_they_are_scattered():
 
     assert threshold(60, noise=1) > 2 * threshold(10, noise=1)
     assert threshold(60, noise=50) == threshold(10, noise=1)
+
+
+def test_the_process_keeps_its_own_number_of_blas_threads():
+    rng = np.random.default_rng(0)
+    examples = [texts(rng, topic, 20) for topic in rng.normal(size=(3, 64))]
+    with threadpool_limits(2, user_api="blas"), ThreadPoolExecutor(4) as pool:
+        before = threadpool_info()
+        list(pool.map(Classifier(examples).scores, examples[0] * 10))
+        assert threadpool_info() == before
