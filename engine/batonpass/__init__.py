@@ -82,6 +82,7 @@ from batonpass.runtime.runner import Runner
 from batonpass.runtime.stream import Stream
 from batonpass.stores.memory import MemoryStore
 from batonpass.stores.protocol import Store
+from batonpass.stores.sqlite import SQLiteStore
 
 __all__ = [
     "Acted",
@@ -142,6 +143,7 @@ __all__ = [
     "Returned",
     "RunFailed",
     "Runner",
+    "SQLiteStore",
     "Send",
     "Shared",
     "Store",

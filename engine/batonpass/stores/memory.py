@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 from batonpass.core.errors import ConversationBusy
 from batonpass.core.events import Event
-from batonpass.stores.protocol import ConversationInfo, Lease
+from batonpass.stores.protocol import WAIT_SECONDS, ConversationInfo, Lease
 from batonpass.stores.queue import WriterQueue
 
 
@@ -54,7 +54,7 @@ class MemoryStore:
         return sorted(rows, key=lambda row: row.updated, reverse=True)[:limit]
 
     async def delete(self, conversation: str) -> bool:
-        async with self._queue.ticket(conversation, 60, lambda: None):
+        async with self._queue.ticket(conversation, WAIT_SECONDS, lambda: None):
             return self._logs.pop(conversation, None) is not None
 
     async def aclose(self) -> None:

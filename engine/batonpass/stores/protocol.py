@@ -7,6 +7,8 @@ from typing import Protocol
 
 from batonpass.core.events import Event
 
+WAIT_SECONDS = 60
+
 
 @dataclass(frozen=True, slots=True)
 class ConversationInfo:
@@ -29,7 +31,8 @@ class Lease(Protocol):
 
         Raises `ConversationBusy`, and writes nothing, if the lease is lost or the first event
         does not follow the last stored one. If the caller is cancelled meanwhile, a later
-        `read` or `append` must come after this write or its failure.
+        `read` or `append` must come after this write or its failure. If the last event is a
+        `turn_ended`, the store may end the lease with it.
         """
 
 

@@ -12,6 +12,13 @@ from batonpass.core.errors import ConversationBusy
 POLL_SECONDS = 0.05
 
 
+def still_busy(conversation: str, wait: float) -> ConversationBusy:
+    return ConversationBusy(
+        f"Conversation {conversation!r} is still busy with another turn after {wait:g} s. "
+        "Try again, or cancel that turn."
+    )
+
+
 class Ticket:
     """A place in a conversation's line. Entering waits for the front; leaving gives it up."""
 
@@ -51,10 +58,7 @@ class Ticket:
         deadline = anyio.current_time() + self._wait
         while line[0] is not self:
             if anyio.current_time() >= deadline:
-                raise ConversationBusy(
-                    f"Conversation {self._conversation!r} is still busy with another turn "
-                    f"after {self._wait:g} s. Try again, or cancel that turn."
-                )
+                raise still_busy(self._conversation, self._wait)
             with anyio.move_on_after(POLL_SECONDS):
                 await self._woken.wait()
 

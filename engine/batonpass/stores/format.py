@@ -1,0 +1,46 @@
+"""An event as stored and exported: one line of JSON, without the fields that hold their default.
+
+The defaults are therefore part of the format. Changing one needs a new `VERSION`.
+"""
+
+from functools import cache
+
+from pydantic import TypeAdapter
+
+from batonpass.core.errors import StoreError
+from batonpass.core.events import Event
+from batonpass.core.text import is_name
+
+VERSION = 1
+MAX_ID = 256
+
+
+def encode(event: Event) -> str:
+    try:
+        fields = event.model_dump_json(exclude_defaults=True)
+    except ValueError as error:
+        raise StoreError(f"Event {event.seq} ({event.type}) cannot be stored: {error}") from None
+    return f'{{"type":"{event.type}",{fields[1:]}'
+
+
+def decode(line: str) -> Event:
+    """Raises `ValueError`."""
+    return _adapter().validate_json(line)
+
+
+@cache
+def _adapter() -> TypeAdapter[Event]:
+    return TypeAdapter(Event)
+
+
+def check_version(version: int, where: str) -> None:
+    if version > VERSION:
+        raise StoreError(
+            f"{where} has format version {version}, and this batonpass reads up to {VERSION}. "
+            "It is left untouched. Upgrade batonpass to open it."
+        )
+
+
+def check_id(conversation: str) -> None:
+    if not is_name(conversation) or len(conversation) > MAX_ID:
+        raise StoreError(f"A conversation id must be printable text of 1 to {MAX_ID} characters.")
