@@ -1,0 +1,88 @@
+"""Holds rules against logs that already exist."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from batonpass.core.errors import StoreError, TeamError
+from batonpass.core.events import BaseEvent, Event
+from batonpass.core.rules import Broken, Rule, step
+from batonpass.core.text import clip, explain
+
+Rules = Rule[Any] | Iterable[Rule[Any]]
+Exported = Event | Mapping[str, Any] | str | bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Violation:
+    """`event` broke the rule named `rule`, and `message` says how."""
+
+    rule: str
+    event: Event
+    message: str
+
+    def __str__(self) -> str:
+        return f"Event {self.event.seq} ({self.event.type}) breaks {self.rule}: {self.message}."
+
+
+def audit(events: Iterable[Exported], rules: Rules) -> list[Violation]:
+    """Every violation of `rules` in a log, in order.
+
+    An item is an event, or its export: a dict or a line of JSON, so an open file will do. Logs
+    may follow one another, since the rules start afresh wherever `seq` is 1. Give each from its
+    start: a rule knows nothing of what came before the first item.
+    """
+    watched = as_rules(rules)
+    states = [rule.start for rule in watched]
+    found = []
+    for event in _read(events):
+        if event.seq == 1:
+            states = [rule.start for rule in watched]
+        for index, rule in enumerate(watched):
+            after = step(rule, states[index], event)
+            if isinstance(after, Broken):
+                found.append(Violation(rule.name, event, after.message))
+            else:
+                states[index] = after
+    return found
+
+
+def as_rules(rules: Rules) -> tuple[Rule[Any], ...]:
+    found = tuple(rules) if isinstance(rules, Iterable) and not isinstance(rules, str) else (rules,)
+    checked = []
+    for rule in found:
+        if not isinstance(rule, Rule):
+            raise TeamError(f"{rule!r} is not a rule. See batonpass.rules.")
+        checked.append(rule)
+    return tuple(checked)
+
+
+def _read(items: Iterable[Exported]) -> Iterator[Event]:
+    if isinstance(items, str | bytes) or not isinstance(items, Iterable):
+        raise StoreError(
+            f"audit takes events or lines of JSON, not {type(items).__name__}. "
+            "Pass `await runner.events(id)`, or an open file."
+        )
+    for number, item in enumerate(items, 1):
+        try:
+            if isinstance(item, BaseEvent):
+                event = item
+            elif not isinstance(item, str | bytes):
+                event = _adapter().validate_python(item)
+            elif item.strip():
+                event = _adapter().validate_json(item)
+            else:
+                continue
+        except ValidationError as error:
+            why = clip(explain(error), 300)
+            raise StoreError(f"Item {number} of the log is not an event ({why}).") from None
+        if event.type != "text_delta":
+            yield event
+
+
+@cache
+def _adapter() -> TypeAdapter[Event]:
+    return TypeAdapter(Event)
