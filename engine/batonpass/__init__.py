@@ -81,6 +81,7 @@ from batonpass.runtime.result import Result, RunFailed, Usage
 from batonpass.runtime.runner import Runner
 from batonpass.runtime.stream import Stream
 from batonpass.stores.memory import MemoryStore
+from batonpass.stores.postgres import PostgresStore
 from batonpass.stores.protocol import Store
 from batonpass.stores.sqlite import SQLiteStore
 
@@ -127,6 +128,7 @@ __all__ = [
     "Packet",
     "Pattern",
     "Pop",
+    "PostgresStore",
     "Price",
     "Push",
     "Refuse",

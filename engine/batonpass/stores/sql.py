@@ -1,6 +1,5 @@
 """The Store protocol on a SQL database. SQLite and PostgreSQL differ only in how jobs are run."""
 
-import math
 import os
 import weakref
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -19,6 +18,7 @@ from batonpass.stores.worker import Job, Worker, scheduler
 
 LEASE_SECONDS = 10.0
 RELEASE_SECONDS = 5
+MAX_SECONDS = 86_400
 FIRST_POLL, LONGEST_POLL = 0.002, 0.05
 
 
@@ -80,9 +80,11 @@ class SQLLease:
 class SQLStore:
     """All the work on one conversation goes to one worker, so it is done in the order asked."""
 
-    def __init__(self, lease_seconds: float) -> None:
-        if not 0 < lease_seconds < math.inf:
-            raise StoreError(f"lease_seconds must be a number above 0, not {lease_seconds!r}.")
+    def __init__(self, lease_seconds: float, timeout: float) -> None:
+        for name, seconds in (("lease_seconds", lease_seconds), ("timeout", timeout)):
+            if not 0 < seconds <= MAX_SECONDS:
+                raise StoreError(f"{name} must be above 0 and at most {MAX_SECONDS}: {seconds!r}.")
+        self._timeout = timeout
         self._lease_seconds = lease_seconds
         self._start()
         _stores.add(self)

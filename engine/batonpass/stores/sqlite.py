@@ -41,8 +41,7 @@ class SQLiteStore(SQLStore):
             )
         self.path = Path(os.path.expanduser(name)).absolute()
         self._create = create
-        self._timeout = timeout
-        super().__init__(lease_seconds)
+        super().__init__(lease_seconds, timeout)
 
     def __repr__(self) -> str:
         return f"SQLiteStore({str(self.path)!r})"

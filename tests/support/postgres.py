@@ -1,0 +1,110 @@
+"""A real PostgreSQL on 127.0.0.1, for as long as the tests need it.
+
+    from tests.support.postgres import postgres, postgres_url  # noqa: F401
+
+`postgres` is the server, and `postgres_url` the URL of an empty schema on it.
+"""
+
+import itertools
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+PASSWORD = "only-for-these-tests"
+
+
+def programs():
+    """The folder of `initdb` and `postgres`, which Debian keeps off the path."""
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    initdb = shutil.which("initdb") or (debian[-1] if debian else None)
+    if not initdb:
+        pytest.skip("PostgreSQL is not installed (on Debian: apt-get install postgresql)")
+    return Path(initdb).resolve().parent
+
+
+class Postgres:
+    def __init__(self, folder):
+        self._psycopg = pytest.importorskip("psycopg", reason="the postgres extra is not installed")
+        self._programs = programs()
+        self._folder = Path(folder)
+        self._schemas = itertools.count()
+        self._options = {"cwd": folder}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+            nobody = pwd.getpwnam("nobody")
+            os.chown(folder, nobody.pw_uid, nobody.pw_gid)
+            self._options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            self.port = probe.getsockname()[1]
+        self.url = f"postgresql://tester:{PASSWORD}@127.0.0.1:{self.port}/postgres"
+        (self._folder / "password").write_text(PASSWORD)
+        (self._folder / "password").chmod(0o644)
+        settings = "-D data -U tester -A password --pwfile=password -E UTF8 --locale=C --no-sync"
+        subprocess.run(
+            [self._programs / "initdb", *settings.split()],
+            check=True,
+            stdout=subprocess.DEVNULL,
+            **self._options,
+        )
+
+    def start(self):
+        command = [self._programs / "postgres", "-D", "data", "-h", "127.0.0.1", "-k", ""]
+        with (self._folder / "log").open("a") as log:
+            self._process = subprocess.Popen(
+                [*command, "-p", str(self.port)], stdout=log, stderr=log, **self._options
+            )
+        deadline = time.monotonic() + 60
+        while True:
+            try:
+                self.execute("SELECT 1")
+                return
+            except self._psycopg.OperationalError:
+                if self._process.poll() is not None or time.monotonic() > deadline:
+                    pytest.fail(f"PostgreSQL did not start:\n{(self._folder / 'log').read_text()}")
+                time.sleep(0.05)
+
+    def crash(self):
+        """Stop with no checkpoint and no goodbye, so that the next start must recover."""
+        self._process.send_signal(signal.SIGQUIT)
+        self._process.wait()
+
+    def execute(self, sql, url=None):
+        with self._psycopg.connect(url or self.url, autocommit=True) as connection:
+            cursor = connection.execute(sql)
+            return cursor.fetchall() if cursor.description else None
+
+    def fresh_url(self):
+        schema = f"test_{next(self._schemas)}"
+        self.execute(f"CREATE SCHEMA {schema}")
+        return f"{self.url}?options=-csearch_path%3D{schema}"
+
+
+@contextmanager
+def running_postgres():
+    # Not under pytest's own folder, which no other user may enter.
+    with tempfile.TemporaryDirectory(prefix="batonpass-postgres-") as folder:
+        server = Postgres(folder)
+        server.start()
+        try:
+            yield server
+        finally:
+            server.crash()
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    return postgres.fresh_url()
