@@ -339,11 +339,11 @@ def _transfer_refused(state: State, event: ev.TransferRefused) -> None:
 
 
 def _returned(state: State, event: ev.Returned) -> None:
-    frame = _active(state, event)
+    frame = _frame(state, event)
     caller = state.frames.get(frame.parent)
     if caller is None or (caller.agent, frame.call) != (event.target, event.call):
         raise _broken(event, "that is not its caller")
-    _require(not frame.calls, event, "a call has no result")
+    _require(not frame.calls and not frame.children, event, "a call has no result")
     del state.frames[frame.id]
     _close(caller, event)
     answer = Answer(event.status, event.text, event.author)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from batonpass.core.limits import Limits
     from batonpass.core.messages import Request
 
+NOT_RUN = ("refused", "skipped")
 BY_COMMAND = ("takeover", "give_back", "reset")
 
 
@@ -114,9 +115,8 @@ class _Control:
             if id in self.started or (frame, call.name) != (event.frame, event.tool):
                 yield f"{event.tool} started twice, or not as it was called"
             self.started.add(id)
-        elif event.type == "tool_finished":
-            if (id in self.started) == (event.status in ("refused", "skipped")):
-                yield f"the status {event.status} does not say whether {event.tool} started"
+        elif event.type == "tool_finished" and (id in self.started) == (event.status in NOT_RUN):
+            yield f"the status {event.status} does not say whether {event.tool} started"
         if event.type in ("tool_started", "transferred") and (
             call.problem or (call.gated and self.decisions.get(id) != "approved")
         ):

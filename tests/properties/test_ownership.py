@@ -1,0 +1,85 @@
+import anyio
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import batonpass as bp
+from batonpass.core.decide import fold, initial
+from tests.support.hostile import World
+from tests.support.oracle import faults
+from tests.support.teams import teams
+
+SCALE = settings().max_examples
+
+limits = st.just(bp.Limits()) | st.builds(
+    bp.Limits,
+    model_calls=st.integers(1, 20),
+    transfers=st.integers(0, 8),
+    tool_calls=st.integers(0, 8),
+    steps_per_visit=st.integers(1, 6),
+    visits_per_agent=st.none() | st.integers(1, 3),
+    tokens=st.none() | st.integers(10, 200),
+)
+junk = st.lists(st.text(st.characters(), max_size=12), min_size=1, max_size=4)
+worlds = st.tuples(teams(), limits, st.integers(0, 2**32), junk)
+
+
+async def assert_sound(world):
+    events = await world.runner.events("c")
+    assert faults(world.root, events, world.requests, world.limits) == []
+    assert not events or events[-1].type == "turn_ended"
+    crashes = [e for e in events if e.type == "model_failed" and "model is down" not in e.error]
+    assert [e.error for e in crashes if "summary came back empty" not in e.error] == []
+    assert [run for run, times in world.runs.items() if times > 1 and run[0] != "safe"] == []
+    return events
+
+
+@settings(max_examples=3 * SCALE)
+@given(worlds, st.sampled_from(["asyncio", "trio"]))
+def test_invariants_hold_whatever_models_tools_and_people_do(parts, backend):
+    async def main():
+        world = World(*parts)
+        for _ in range(8):
+            await world.send(await world.command())
+        events = await assert_sound(world)
+        team, live = world.runner._team, world.runner._idle["c"]
+        assert fold(team, initial(team), events) == live.state
+
+    anyio.run(main, backend=backend)
+
+
+@given(worlds)
+def test_restarting_between_turns_changes_no_request(parts):
+    async def requests(restarts):
+        world = World(*parts)
+        for _ in range(6):
+            await world.send(await world.command())
+            if restarts:
+                await world.restart()
+        return world.requests
+
+    assert anyio.run(requests, True) == anyio.run(requests, False)
+
+
+@settings(max_examples=SCALE // 3)
+@given(worlds)
+def test_a_conversation_goes_on_from_every_prefix_and_repeats_no_tool(parts):
+    async def main():
+        world = World(*parts)
+        for _ in range(3):
+            await world.send(await world.command())
+        log = await world.runner.events("c")
+        world.cancels = False
+        for cut in range(1, len(log)):
+            await world.restart(log[:cut])
+            world.requests.clear()
+            # As if every tool whose start was stored had run.
+            world.runs.clear()
+            started = [event for event in log[:cut] if event.type == "tool_started"]
+            world.runs.update((event.tool.partition("_")[0], event.call) for event in started)
+            if cut % 3 and log[cut - 1].type != "turn_ended":
+                assert await world.send(bp.Resume())
+            await world.send(await world.command())
+            assert await world.send("said0")
+            assert (await assert_sound(world))[:cut] == log[:cut]
+
+    anyio.run(main)
