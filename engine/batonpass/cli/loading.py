@@ -1,6 +1,5 @@
 """The arguments that subcommands share, and the runner and store that they name."""
 
-import os
 from typing import Annotated
 
 import typer
@@ -20,6 +19,7 @@ __all__ = [
     "DbOption",
     "ModelOption",
     "TeamArgument",
+    "VerboseOption",
     "load_object",
     "load_runner",
     "open_store",
@@ -56,6 +56,9 @@ DbOption = Annotated[
 ConversationOption = Annotated[
     str | None,
     typer.Option("--conversation", "-c", metavar="ID", help="The conversation's id."),
+]
+VerboseOption = Annotated[
+    bool, typer.Option("--verbose", "-v", help="Show every step in full, and tracebacks.")
 ]
 
 
@@ -108,17 +111,14 @@ def open_store(db: str, *, create: bool = True) -> Store:
         from batonpass.stores.postgres import PostgresStore
 
         return PostgresStore(db)
-    if "://" in db or not db.strip():
+    if "://" in db or db.strip() in ("", ":memory:"):
         # The rest of a URL may hold a password, so it is not repeated.
         raise StoreError(
             "--db takes a SQLite file's path, such as desk.db, or a postgresql:// URL."
         )
-    path = os.path.expanduser(db)
-    if not create and not os.path.exists(path):
-        raise StoreError(f"There is no database at {db}. `run` and `chat` make one with --db.")
     from batonpass.stores.sqlite import SQLiteStore
 
-    return SQLiteStore(path)
+    return SQLiteStore(db, create=create)
 
 
 def _no_model(request: Request) -> Reply:

@@ -1,0 +1,188 @@
+"""`batonpass chat`: talk to a team, and watch who holds the conversation."""
+
+import io
+import os
+import sys
+from contextlib import suppress
+from importlib import import_module
+
+import typer
+
+from batonpass.cli.loading import (
+    BaseUrlOption,
+    ConversationOption,
+    DbOption,
+    ModelOption,
+    TeamArgument,
+    VerboseOption,
+    load_runner,
+)
+from batonpass.cli.terminal import print_error, safe, show
+from batonpass.cli.timeline import Timeline, signature
+from batonpass.core import commands as cmd
+from batonpass.core.errors import BatonpassError, CommandRefused, suggest
+from batonpass.core.events import Event
+from batonpass.runtime.conversation import ConversationState
+from batonpass.runtime.runner import Runner
+from batonpass.stores.memory import MemoryStore
+
+SLASH = {
+    "/approve": ("", "let the waiting call run (or: y)"),
+    "/reject": ("[REASON]", "refuse it, and tell the model why (or: n)"),
+    "/takeover": ("[NAME]", "hold the conversation as a person"),
+    "/reply": ("TEXT", "answer the user as that person"),
+    "/giveback": ("[AGENT]", "let the agents go on"),
+    "/resume": ("", "continue a turn that crashed, failed or was cancelled"),
+    "/help": ("", "show this"),
+    "/quit": ("", "leave (or: Ctrl-D)"),
+}
+
+
+def command(
+    team: TeamArgument,
+    model: ModelOption = None,
+    base_url: BaseUrlOption = None,
+    db: DbOption = None,
+    conversation: ConversationOption = None,
+    verbose: VerboseOption = False,
+) -> None:
+    """Talk to a team, and see each transfer and tool call."""
+    from batonpass.cli.playing import failure, playing
+
+    runner = load_runner(team, model=model, base_url=base_url, db=db)
+    id = os.urandom(6).hex() if conversation is None else conversation
+    screen, failed = _Screen(verbose), False
+    with playing(runner, verbose=verbose) as player:
+        _welcome(runner, id, player.state(id))
+        # The state is read for each line, since another process may have had a turn meanwhile.
+        while (line := _ask(state := player.state(id))) is not None:
+            if line == "/help":
+                _help()
+            elif line:
+                try:
+                    problem = failure(player.play(_parse(line, state, runner), id, screen.watch))
+                except BatonpassError as error:
+                    problem = str(error)
+                screen.end_line()
+                failed = problem is not None and not player.interrupted
+                if problem and failed:
+                    print_error(problem)
+                elif problem:
+                    show("\nCancelled. The conversation is kept.", "yellow")
+    if not isinstance(runner.store, MemoryStore):
+        show(f"To go on later, pass --conversation {id}", "dim")
+    if failed and not sys.stdin.isatty():
+        raise typer.Exit(1)
+
+
+class _Screen:
+    """Prints a turn as it happens: the reply as it streams, and the rest as a timeline."""
+
+    def __init__(self, verbose: bool) -> None:
+        self._timeline = Timeline(brief=not verbose)
+        self._speaking = False
+
+    def watch(self, event: Event) -> None:
+        if event.type == "text_delta":
+            if event.to_user:
+                self._speak(event.agent, event.text)
+            return
+        streamed = self._speaking
+        self.end_line()
+        if event.type == "human_replied":
+            self._speak(event.agent, event.text)
+        elif event.type == "model_failed" or (event.type == "model_replied" and streamed):
+            pass  # The failure is told by the return or the error that follows.
+        elif event.type not in ("user_message", "replied", "turn_ended", "approval_requested"):
+            self._timeline.print(event)
+
+    def end_line(self) -> None:
+        if self._speaking:
+            show("")
+        self._speaking = False
+
+    def _speak(self, name: str, text: str) -> None:
+        if not self._speaking:
+            show(f"{name}: ", "bold", end="")
+        self._speaking = True
+        show(text, end="")
+
+
+def _welcome(runner: Runner, id: str, state: ConversationState) -> None:
+    models = ", ".join(dict.fromkeys(model.name for model in runner._all_models()))
+    members = ", ".join([*runner._team.agents, *runner._team.humans])
+    show(f"{type(runner.team).__name__}: {members} (model: {models})", "bold")
+    if runner.team.description:
+        show(runner.team.description)
+    if state.turns:
+        show(f"Continuing {id} after turn {state.turns}.")
+    show("/help lists the commands. Ctrl-C cancels a turn, and Ctrl-D leaves.", "dim")
+    if sys.stdin.isatty():
+        with suppress(ImportError):
+            import_module("readline")  # Gives `input` history and editing, where it exists.
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(errors="surrogateescape")  # The runner refuses that line alone.
+
+
+def _ask(state: ConversationState) -> str | None:
+    """The user's next line, or None when they leave."""
+    show("")
+    prompt = f"you → {state.owner}> "
+    if state.running:
+        show("The last turn has not ended. If it crashed, /resume continues it.", "yellow")
+    elif state.approvals:
+        first = state.approvals[0]
+        show(f"{first.agent} wants to run {signature(first.tool, first.arguments)}", "yellow")
+        show("Anything but y, n or a /command is a new message, and drops the request.", "dim")
+        prompt = "Approve? [y/n] "
+    elif state.with_human:
+        show(f"{state.owner}, a person, holds the conversation: /reply TEXT or /giveback", "yellow")
+    try:
+        if sys.stdin.isatty():
+            line = input(safe(prompt))
+        else:
+            line = input()
+            show(prompt + line)
+    except EOFError:
+        show("")
+        return None
+    except KeyboardInterrupt:
+        if not sys.stdin.isatty():
+            raise
+        show("\nCtrl-D or /quit leaves.", "dim")
+        return ""
+    return None if line.strip() in ("/quit", "/exit") else line.strip()
+
+
+def _parse(line: str, state: ConversationState, runner: Runner) -> cmd.Command:
+    if state.approvals:
+        answers = {"y": "/approve", "yes": "/approve", "n": "/reject", "no": "/reject"}
+        line = answers.get(line.lower(), line)
+    if not line.startswith("/") or line.startswith("//"):
+        return cmd.Send(line.removeprefix("/"))
+    word, _, rest = line.partition(" ")
+    word, rest = word.lower().replace("-", ""), rest.strip()
+    if word not in SLASH:
+        hint = suggest(word, SLASH)
+        raise CommandRefused(
+            f"There is no command {word}. {hint} To send it as text, start with //"
+        )
+    if word in ("/help", "/quit") or (rest and not SLASH[word][0]):
+        raise CommandRefused(f"Write {word} alone on its line.")
+    if word in ("/approve", "/reject"):
+        if not state.approvals:
+            raise CommandRefused("No call is waiting for approval.")
+        id = state.approvals[0].id
+        return cmd.Approve(id) if word == "/approve" else cmd.Reject(id, rest)
+    if word == "/takeover":
+        return cmd.TakeOver(rest or next(iter(runner._team.humans), "person"))
+    if word == "/resume":
+        return cmd.Resume()
+    if not state.with_human:
+        raise CommandRefused(f"{word} is for a person who holds the conversation. /takeover first.")
+    return cmd.HumanReply(rest) if word == "/reply" else cmd.GiveBack(rest or None)
+
+
+def _help() -> None:
+    for word, (argument, meaning) in SLASH.items():
+        show(f"  {f'{word} {argument}':20}{meaning}")

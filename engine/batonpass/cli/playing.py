@@ -1,0 +1,119 @@
+"""Plays turns for `run` and `chat`: one event loop for them all, Ctrl-C, and a quiet log."""
+
+import asyncio
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from batonpass.cli.importing import explain
+from batonpass.cli.terminal import show
+from batonpass.core.commands import Command
+from batonpass.core.errors import BatonpassError
+from batonpass.core.events import Event
+from batonpass.runtime.conversation import ConversationState
+from batonpass.runtime.result import Result
+from batonpass.runtime.runner import Runner
+
+
+class Player:
+    """A runner for synchronous code. `interrupted` says whether Ctrl-C ended the last turn."""
+
+    def __init__(self, runner: Runner, loop: asyncio.Runner) -> None:
+        self._runner = runner
+        self._loop = loop
+        self.interrupted = False
+
+    def state(self, conversation: str) -> ConversationState:
+        return self._loop.run(self._runner.state(conversation))
+
+    def play(
+        self,
+        input: str | Command,
+        conversation: str | None,
+        watch: Callable[[Event], None],
+        message_id: str | None = None,
+    ) -> Result:
+        """Play one turn, and give `watch` each event. Ctrl-C cancels the turn."""
+        self.interrupted = False
+        try:
+            return self._loop.run(self._play(input, conversation, watch, message_id))
+        except (BatonpassError, BrokenPipeError):
+            raise
+        except Exception as error:  # The user's own code, such as a deps_factory.
+            logging.getLogger("batonpass").debug("The turn could not be played.", exc_info=True)
+            raise BatonpassError(explain(error)) from error
+
+    async def _play(
+        self,
+        input: str | Command,
+        conversation: str | None,
+        watch: Callable[[Event], None],
+        message_id: str | None,
+    ) -> Result:
+        seen = 0
+        async with self._runner.stream(
+            input, conversation=conversation, message_id=message_id
+        ) as stream:
+            try:
+                async for event in stream:
+                    seen = max(seen, event.seq)
+                    watch(event)
+            except asyncio.CancelledError:  # This is how asyncio delivers a first Ctrl-C.
+                self.interrupted = True
+                if task := asyncio.current_task():
+                    task.uncancel()
+        try:
+            result = stream.result
+        except BatonpassError:
+            raise BatonpassError("Cancelled before the turn began.") from None
+        for event in result.events:
+            if event.seq > seen:
+                watch(event)
+        return result
+
+
+@contextmanager
+def playing(runner: Runner, *, verbose: bool) -> Iterator[Player]:
+    """The loop is asyncio's own, since it can rest on this thread while the user types."""
+    logger, handler = logging.getLogger("batonpass"), _Warnings(verbose)
+    before = logger.level, logger.propagate
+    logger.addHandler(handler)
+    logger.setLevel(logging.DEBUG if verbose else logging.WARNING)
+    logger.propagate = False
+    try:
+        with asyncio.Runner() as loop:
+            try:
+                yield Player(runner, loop)
+            finally:
+                loop.run(runner.aclose())
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(before[0])
+        logger.propagate = before[1]
+
+
+def failure(result: Result) -> str | None:
+    """One line on why the turn did not finish, if it did not."""
+    if result.status not in ("failed", "stopped", "cancelled"):
+        return None
+    reason = " ".join((result.reason or f"the turn {result.status}").split())
+    return f"the turn was stopped: {reason}" if result.status == "stopped" else reason
+
+
+class _Warnings(logging.Handler):
+    """Prints the engine's log a line at a time, with the user's file and line for a traceback."""
+
+    def __init__(self, verbose: bool) -> None:
+        super().__init__()
+        self._verbose = verbose
+
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info[1] if record.exc_info else None
+        # A failed model call is an event too, so only the place of a fault in code is news.
+        parts = [] if record.module == "model_call" and error else [record.getMessage()]
+        if self._verbose:
+            show(self.format(record), "yellow", file=sys.stderr)
+        elif error or not str(record.msg).startswith("The model call of"):
+            parts += [explain(error)] if error else []
+            show(f"warning: {' '.join(parts)}", "yellow", file=sys.stderr)

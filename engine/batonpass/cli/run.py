@@ -1,0 +1,158 @@
+"""`batonpass run`: one turn, for a script or a quick try."""
+
+import sys
+from contextlib import redirect_stdout
+from typing import Annotated
+
+import typer
+
+from batonpass.cli.loading import (
+    BaseUrlOption,
+    ConversationOption,
+    DbOption,
+    ModelOption,
+    TeamArgument,
+    VerboseOption,
+    load_runner,
+)
+from batonpass.cli.terminal import print_error, show, show_json
+from batonpass.cli.timeline import Timeline, signature
+from batonpass.core import commands as cmd
+from batonpass.core.errors import CommandRefused
+from batonpass.core.events import Event
+from batonpass.core.text import MAX_MESSAGE
+from batonpass.runtime.result import Result
+from batonpass.stores.memory import MemoryStore
+
+PANEL = "Commands, in place of TEXT"
+
+
+def command(
+    team: TeamArgument,
+    text: Annotated[
+        str | None,
+        typer.Argument(metavar="TEXT", help="The user's message, or - for standard input."),
+    ] = None,
+    model: ModelOption = None,
+    base_url: BaseUrlOption = None,
+    db: DbOption = None,
+    conversation: ConversationOption = None,
+    message_id: Annotated[
+        str | None, typer.Option(metavar="ID", help="Makes a retry safe: a repeat runs nothing.")
+    ] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print one event a line.")] = False,
+    verbose: VerboseOption = False,
+    approve: Annotated[
+        str | None, typer.Option(metavar="ID", help="Approve a call.", rich_help_panel=PANEL)
+    ] = None,
+    reject: Annotated[
+        str | None, typer.Option(metavar="ID", help="Reject a call.", rich_help_panel=PANEL)
+    ] = None,
+    reason: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Why, for --reject.", rich_help_panel=PANEL)
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Continue an unfinished turn.", rich_help_panel=PANEL)
+    ] = False,
+    take_over: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Make this person the owner.", rich_help_panel=PANEL),
+    ] = None,
+    reply: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="Answer as that person.", rich_help_panel=PANEL),
+    ] = None,
+    give_back: Annotated[
+        bool, typer.Option("--give-back", help="Let the agents go on.", rich_help_panel=PANEL)
+    ] = False,
+    to: Annotated[
+        str | None,
+        typer.Option(metavar="AGENT", help="To whom, for --give-back.", rich_help_panel=PANEL),
+    ] = None,
+) -> None:
+    """Send one message or command, and print the reply."""
+    from batonpass.cli.playing import failure, playing
+
+    if reason is not None and reject is None:
+        raise CommandRefused("--reason goes with --reject ID.")
+    if to is not None and not give_back:
+        raise CommandRefused("--to goes with --give-back.")
+    input = _only(
+        None if text is None else cmd.Send(_read_stdin() if text == "-" else text),
+        None if approve is None else cmd.Approve(approve),
+        None if reject is None else cmd.Reject(reject, reason or ""),
+        cmd.Resume() if resume else None,
+        None if take_over is None else cmd.TakeOver(take_over),
+        None if reply is None else cmd.HumanReply(reply),
+        cmd.GiveBack(to) if give_back else None,
+    )
+    runner = load_runner(team, model=model, base_url=base_url, db=db)
+    kept = not isinstance(runner.store, MemoryStore)
+    if (text is None or message_id is not None) and not (kept and conversation):
+        what = "A command" if text is None else "--message-id"
+        raise CommandRefused(f"{what} needs a stored conversation. Pass --db and --conversation.")
+
+    stdout, timeline = sys.stdout, Timeline(file=sys.stderr)
+
+    def watch(event: Event) -> None:
+        if json and event.type != "text_delta":
+            show_json(event.model_dump_json(), stdout)
+        if verbose:
+            timeline.print(event)
+
+    # What the team's own code prints must not mix with the reply or the events.
+    with redirect_stdout(sys.stderr), playing(runner, verbose=verbose) as player:
+        result = player.play(input, conversation, watch, message_id)
+    if problem := failure(result):
+        print_error(problem)
+        if kept and not conversation:
+            _note(f"To try again: --conversation {result.conversation} --resume")
+        raise typer.Exit(130 if player.interrupted else 1)
+    if not json:
+        if result.reply is not None:
+            show(result.reply)
+        _summarise(result, kept, named=conversation is not None)
+    elif kept and not conversation:
+        _note(f"conversation: {result.conversation}")
+
+
+def _only(*inputs: cmd.Command | None) -> cmd.Command:
+    given = [input for input in inputs if input is not None]
+    if len(given) != 1:
+        raise CommandRefused(
+            "Give one thing to send: a message in quotes, or one of --approve, --reject, "
+            "--resume, --take-over, --reply and --give-back."
+        )
+    return given[0]
+
+
+def _read_stdin() -> str:
+    limit = 4 * MAX_MESSAGE  # No character takes more than four bytes.
+    data = sys.stdin.buffer.read(limit + 1)
+    if len(data) > limit:
+        raise CommandRefused(f"The message is over the limit of {MAX_MESSAGE:,} characters.")
+    try:
+        return data.decode("utf-8-sig").rstrip("\r\n")
+    except UnicodeDecodeError:
+        raise CommandRefused("Standard input is not UTF-8 text. Convert it first.") from None
+
+
+def _summarise(result: Result, kept: bool, named: bool) -> None:
+    """Who had control and what can be done next. It goes to stderr, to leave stdout the reply."""
+    for event in result.events:
+        if event.type == "model_failed":
+            _note(f"warning: {event.error}")
+    where = f"; conversation: {result.conversation}" if kept else ""
+    status = result.status.replace("_", " ")
+    _note(f"{result.trace} [{status}; owner: {result.owner}{where}]".lstrip())
+    for approval in result.approvals:
+        how = f" Pass --approve {approval.id} or --reject {approval.id}." if kept else ""
+        _note(f"{signature(approval.tool, approval.arguments)} needs approval.{how}")
+    if result.status == "with_human" and kept:
+        _note(f"{result.owner} holds the conversation. Pass --reply TEXT or --give-back.")
+    if not kept and (named or result.status != "replied"):
+        _note("This conversation is not kept. To go on with one, pass --db FILE or use chat.")
+
+
+def _note(text: str) -> None:
+    show(text, "dim", file=sys.stderr)

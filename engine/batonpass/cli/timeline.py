@@ -1,0 +1,94 @@
+"""Tells a conversation's events as indented lines, for `chat`, `log` and `run --verbose`."""
+
+import json
+from collections.abc import Mapping
+from typing import Any, TextIO, assert_never
+
+from batonpass.cli.terminal import Style, show
+from batonpass.core import events as ev
+
+BRIEF = 160
+
+
+class Timeline:
+    """Prints events in order. A member's work is indented under the delegation that began it.
+
+    With `brief`, a task, a result or a member's answer is cut to one line.
+    """
+
+    def __init__(self, *, brief: bool = False, file: TextIO | None = None) -> None:
+        self._brief = brief
+        self._file = file
+        self._depths: dict[int, int] = {}  # by frame
+
+    def print(self, event: ev.Event) -> None:
+        depth = self._depths.get(event.frame, 0)
+        if event.type == "transferred":
+            self._depths[event.seq] = depth + (event.kind in ("delegation", "branch"))
+        if told := self._tell(event):
+            indent = "  " * (depth + 1)
+            # Further lines are marked, so that no text can pass for an event.
+            show(indent + told[0].replace("\n", f"\n{indent}  | "), told[1], file=self._file)
+
+    def _tell(self, event: ev.Event) -> tuple[str, Style] | None:
+        agent, cut = event.agent, self._cut
+        match event:
+            case ev.UserMessage():
+                attached = "".join(f" [{file.name}]" for file in event.attachments)
+                return f"user → {agent}: {event.text}{attached}", "bold"
+            case ev.Replied() | ev.HumanReplied():
+                return f"{agent} → user: {event.text}", "bold"
+            case ev.Transferred():
+                move = f"{event.source} → {event.target} ({event.kind.replace('_', ' ')})"
+                return _detailed(move, cut(event.task or "")), "cyan"
+            case ev.Returned():
+                how = "return" if event.ok else f"return, {event.status}"
+                move = f"{event.source} → {event.target} ({how})"
+                return _detailed(move, cut(event.text)), "cyan" if event.ok else "yellow"
+            case ev.TransferRefused():
+                return f"{event.source} may not go to {event.target}: {event.reason}", "yellow"
+            case ev.ToolStarted():
+                return f"{agent} calls {cut(signature(event.tool, event.arguments))}", "dim"
+            case ev.ToolFinished():
+                outcome = _detailed(f"  {event.tool} {event.status}", cut(event.result))
+                return outcome, "dim" if event.status in ("ok", "transferred") else "yellow"
+            case ev.ApprovalRequested():
+                wanted = signature(event.tool, event.arguments)  # Never cut: a person judges it.
+                return f"{agent} needs approval {event.id} for {wanted}", "yellow"
+            case ev.ApprovalDecided():
+                return _detailed(f"approval {event.id} {event.decision}", event.reason), "yellow"
+            case ev.ModelReplied():
+                said = f"{agent} says: {cut(event.text)}"
+                return (said, "dim") if event.calls and event.text.strip() else None
+            case ev.ModelFailed():
+                return f"model call {event.status}: {cut(event.error)}", "red"
+            case ev.Retried():
+                return f"{agent} is asked again: {cut(event.note)}", "yellow"
+            case ev.Acted():
+                return _detailed(f"{agent} chooses {event.action}", cut(event.value)), "cyan"
+            case ev.Summarised():
+                return f"{agent} gets a summary: {cut(event.text)}", "dim"
+            case ev.Resumed():
+                return f"resumed at {agent}", "cyan"
+            case ev.TurnEnded():
+                ended = _detailed(event.status.replace("_", " "), event.reason or "")
+                return f"[{ended}; owner: {event.owner}]", "red" if event.reason else "dim"
+            case ev.ModelCalled() | ev.TextDelta():
+                return None
+            case _:
+                assert_never(event)
+
+    def _cut(self, text: str) -> str:
+        if not self._brief:
+            return text
+        line = " ".join(text[: BRIEF * 10].split())
+        return line if len(line) <= BRIEF else line[: BRIEF - 1] + "…"
+
+
+def signature(tool: str, arguments: Mapping[str, Any]) -> str:
+    given = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in arguments.items())
+    return f"{tool}({', '.join(given)})"
+
+
+def _detailed(head: str, detail: str) -> str:
+    return f"{head}: {detail}" if detail else head
