@@ -1,5 +1,6 @@
 """Ways to organise a team. Each is written on batonpass's public names, as yours would be."""
 
+from batonpass_patterns.arrangements import arrangements
 from batonpass_patterns.handoff import Handoff
 from batonpass_patterns.loop import Loop
 from batonpass_patterns.parallel import Parallel
@@ -8,4 +9,13 @@ from batonpass_patterns.router import Router
 from batonpass_patterns.sequential import Sequential
 from batonpass_patterns.supervisor import Supervisor
 
-__all__ = ["Handoff", "Loop", "Parallel", "RoundRobin", "Router", "Sequential", "Supervisor"]
+__all__ = [
+    "Handoff",
+    "Loop",
+    "Parallel",
+    "RoundRobin",
+    "Router",
+    "Sequential",
+    "Supervisor",
+    "arrangements",
+]

@@ -15,6 +15,7 @@ def to_mermaid(graph: Graph) -> str:
     def declare(node: Node) -> Iterator[str]:
         if node.kind == "pattern":
             yield f'subgraph {node.id}_all["{labels.mermaid(title(node))}"]'
+            yield "  direction LR"
             if node.forks:
                 yield f'  {node.id}(("fork"))'
             yield from (f"  {row}" for member in members(graph, node) for row in declare(member))
@@ -43,7 +44,7 @@ def to_dot(graph: Graph) -> str:
             yield f"subgraph cluster_{node.id} {{"
             yield f'  label="{labels.dot(title(node))}"'
             if node.forks:
-                yield f'  {node.id} [label="fork", shape=circle{entry}]'
+                yield f'  {node.id} [label="fork", shape=circle, margin=0{entry}]'
             yield from (f"  {row}" for member in members(graph, node) for row in declare(member))
             yield "}"
         else:
@@ -59,9 +60,10 @@ def to_dot(graph: Graph) -> str:
     ]
     for edge, both in arrows(graph):
         source, options = nodes[edge.source], f'label="{labels.dot(caption(edge), 120)}"'
+        # A cluster is not a node, so its edges start at a member and are cut off at its border.
         if source.kind == "pattern" and _leaves(graph, edge):
             options += f", ltail=cluster_{source.id}"
-        # A cluster is not a node, so its edges start at a member and are cut off at its border.
+            source = members(graph, source)[-1]
         while source.kind == "pattern" and not source.forks:
             source = members(graph, source)[-1]
         options += ", style=dashed" * (edge.kind in RETURNING) + ", dir=both" * both

@@ -1,0 +1,168 @@
+"""`batonpass compare`: the same cases through several teams."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from batonpass.cli.loading import BaseUrlOption, ModelOption, load_runner
+from batonpass.cli.terminal import safe
+from batonpass.core.errors import BatonpassError, TeamError
+
+if TYPE_CHECKING:
+    from batonpass.evals import Comparison
+    from batonpass.runtime.runner import Runner
+
+FAILURES_SHOWN = 5
+
+
+class Approvals(StrEnum):
+    leave = "leave"
+    approve = "approve"
+    reject = "reject"
+
+
+def command(
+    teams: Annotated[
+        list[str],
+        typer.Argument(metavar="TEAM...", help="Each is file.py, file.py:name or module:name."),
+    ],
+    cases: Annotated[Path, typer.Option(metavar="FILE", help="The cases, as CSV or JSON Lines.")],
+    rearrange: Annotated[
+        bool,
+        typer.Option(
+            "--rearrange",
+            help="Compare one team's agents as Router, Supervisor (both modes), Handoff and "
+            "a single agent.",
+        ),
+    ] = False,
+    repeats: Annotated[int, typer.Option(min=1, help="Runs of each case, for pass^k.")] = 1,
+    concurrency: Annotated[int, typer.Option(min=1, help="Conversations at once.")] = 4,
+    approvals: Annotated[
+        Approvals, typer.Option(help="What to do with a call that waits for approval.")
+    ] = Approvals.leave,
+    seed: Annotated[int, typer.Option(help="For the bootstrap intervals.")] = 0,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Write an HTML report here.")
+    ] = None,
+    json: Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")] = False,
+    model: ModelOption = None,
+    base_url: BaseUrlOption = None,
+) -> None:
+    """Run cases through teams, and recommend the cheapest that is not clearly worse.
+
+    Tools really run. Conversations stay in memory, and Ctrl-C keeps what is done.
+    """
+    import sys
+    from contextlib import redirect_stdout
+
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    from batonpass.evals import compare_sync, read_cases
+    from batonpass.evals.running import unknown_names
+
+    if rearrange and len(teams) > 1:
+        raise TeamError(f"--rearrange takes one team, not {len(teams)}.")
+    read = read_cases(cases)
+    if report:
+        _check_report(report)
+    console = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    progress = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    # What a team's own code prints must not land in the JSON.
+    with redirect_stdout(sys.stderr):
+        loaded = [load_runner(team, model=model, base_url=base_url) for team in teams]
+        runners, notes = dict(zip(_names(teams), loaded, strict=True)), list[str]()
+        if rearrange:
+            runners, notes = _rearranged(loaded[0])
+        if console.is_terminal:  # Said now as well, while a typo has cost nothing.
+            for note in unknown_names(runners.values(), read):
+                print(f"warning: {safe(note)}")
+        with progress:
+            bar = progress.add_task("Comparing", total=len(read) * len(runners) * repeats)
+            comparison = compare_sync(
+                runners,
+                read,
+                repeats=repeats,
+                concurrency=concurrency,
+                approvals=approvals.value,
+                seed=seed,
+                on_trial=lambda trial: progress.advance(bar),
+            )
+    comparison = replace(comparison, notes=(*comparison.notes, *notes))
+    if json:
+        print(comparison.to_json())
+    else:
+        _show(comparison)
+    if report:
+        try:
+            report.write_text(comparison.to_html(), encoding="utf-8")
+        except OSError as error:
+            raise BatonpassError(
+                f"Cannot write the report to {report}: {error.strerror}."
+            ) from None
+        print(f"Wrote {safe(str(report))}", file=sys.stderr)
+    if comparison.interrupted:
+        raise typer.Exit(130)
+
+
+def _check_report(report: Path) -> None:
+    """Before any model is paid for."""
+    if report.suffix.lower() not in (".html", ".htm") or report.is_dir():
+        raise BatonpassError(f"--report takes the name of an .html file, not {report}.")
+    if not report.parent.is_dir():
+        raise BatonpassError(f"Cannot write the report: there is no directory {report.parent}.")
+
+
+def _names(teams: list[str]) -> list[str]:
+    """Each as it was typed, less its directory if that tells none of them apart."""
+    short = [Path(team).name for team in teams]
+    names = short if len(set(short)) == len(set(teams)) else teams
+    return [n + f" ({i + 1})" * (names.count(n) > 1) for i, n in enumerate(names)]
+
+
+def _rearranged(runner: Runner) -> tuple[dict[str, Runner], list[str]]:
+    from batonpass_patterns import arrangements
+
+    with warnings.catch_warnings(record=True) as left_out:
+        warnings.simplefilter("always")
+        return arrangements(runner), [str(warning.message) for warning in left_out]
+
+
+def _show(comparison: Comparison) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    from batonpass.diagrams.labels import line
+    from batonpass.evals.tables import plural, tables
+
+    console = Console(highlight=False)
+    for figures in tables(comparison):
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for index, heading in enumerate(figures.columns):
+            table.add_column(heading, justify="right" if index else "left", overflow="fold")
+        for team, row in zip(comparison.teams, figures.rows, strict=True):
+            chosen = team.name == comparison.recommended
+            table.add_row(*map(Text, row), style="green" if chosen else None)
+        console.print(Text(figures.title, "bold"), table, "", sep="\n")
+    failed = [trial for trial in comparison.trials if not trial.passed]
+    if failed:
+        more = f", of which {FAILURES_SHOWN} are shown" * (len(failed) > FAILURES_SHOWN)
+        console.print(
+            Text(f"{plural(len(failed), 'failing run')}{more}; --report has traces", "bold")
+        )
+        # Spread over the whole list, so that one team does not fill it.
+        for trial in failed[:: max(len(failed) // FAILURES_SHOWN, 1)][:FAILURES_SHOWN]:
+            console.print(Text(line(f"{trial.team}, {trial.case.name}: {trial.failures[0]}", 240)))
+        console.print()
+    for note in comparison.notes:
+        console.print(Text(safe(note), "dim"))
+    console.print(Text(safe(comparison.verdict), "bold"))

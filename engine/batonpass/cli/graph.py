@@ -1,0 +1,28 @@
+"""`batonpass graph`: who is in a team, and who can transfer to whom."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from batonpass.cli.loading import TeamArgument, load_runner
+
+
+class Format(StrEnum):
+    tree = "tree"
+    mermaid = "mermaid"
+    dot = "dot"
+    svg = "svg"
+
+
+def command(
+    team: TeamArgument,
+    format: Annotated[
+        Format, typer.Option("--format", "-f", case_sensitive=False, help="How to draw it.")
+    ] = Format.tree,
+) -> None:
+    """Draw a team, with the transfers that the engine allows. Calls no model."""
+    from batonpass.diagrams import team_graph, to_dot, to_mermaid, to_svg, to_tree
+
+    draw = {"tree": to_tree, "mermaid": to_mermaid, "dot": to_dot, "svg": to_svg}[format]
+    print(draw(team_graph(load_runner(team, needs_model=False))))

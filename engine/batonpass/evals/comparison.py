@@ -1,0 +1,171 @@
+"""From trials to scores, and from scores to a recommendation."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+
+from batonpass.evals.scores import Basis, Score, per_case, score
+from batonpass.evals.statistics import paired_bootstrap
+from batonpass.evals.trial import Trial
+
+# The loss in pass rate that a recommendation should be able to rule out.
+MARGIN = 0.10
+# Teams that agree on all of n cases may still differ on 3/n of others, which no resampling shows.
+ENOUGH_CASES = 30
+CHEAPEST = {"cost": "cost", "tokens": "tokens", "model_calls": "model calls"}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What `compare` found. `teams` is in the order given.
+
+    `best` has the highest pass rate. `recommended` is the cheapest, by `basis`, of the teams
+    that are not clearly worse; it is not to be relied on if `too_few` is set. `verdict` says so
+    in words. After an interruption, figures cover the `cases` that every team had finished,
+    out of those `planned`, and `trials` holds every finished run.
+    """
+
+    teams: tuple[Score, ...]
+    cases: int
+    planned: int
+    repeats: int
+    seed: int
+    basis: Basis
+    best: str | None
+    recommended: str | None
+    too_few: bool
+    verdict: str
+    notes: tuple[str, ...]
+    trials: tuple[Trial, ...] = field(repr=False)
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether some cases were not finished."""
+        return self.cases < self.planned
+
+    def to_json(self) -> str:
+        """The figures, and each trial's outcome without its events."""
+        data = {**vars(self), "interrupted": self.interrupted}
+        data["teams"] = [asdict(team) for team in self.teams]
+        data["trials"] = [
+            {
+                "team": trial.team,
+                "case": trial.case.name,
+                "repeat": trial.repeat,
+                "passed": trial.passed,
+                "failures": trial.failures,
+            }
+            for trial in self.trials
+        ]
+        return json.dumps(data)
+
+    def to_html(self) -> str:
+        """A report that needs no other file: the tables, a plot and each failing trace."""
+        from batonpass.evals.report import page
+
+        return page(self)
+
+    def _repr_html_(self) -> str:
+        from batonpass.evals.report import fragment
+
+        return fragment(self)
+
+
+def conclude(
+    done: Mapping[str, Sequence[Sequence[Trial]]],
+    *,
+    repeats: int,
+    seed: int,
+    single: str | None,
+    notes: Sequence[str],
+) -> Comparison:
+    """`done` holds, for each team and each planned case, the repeats that have finished."""
+    trials = tuple(trial for cases in done.values() for runs in cases for trial in runs)
+    whole = [all(len(r) == repeats for r in runs) for runs in zip(*done.values(), strict=True)]
+    count, planned, notes = sum(whole), len(whole), list(notes)
+    if not count:
+        why = "Interrupted before every team had finished any one case."
+        return Comparison(
+            (), 0, planned, repeats, seed, "model_calls", None, None, True, why, (*notes,), trials
+        )
+    if count < planned:
+        notes.insert(0, f"Interrupted: every team had finished {count} of the {planned} cases.")
+    paired = {
+        name: [runs for runs, finished in zip(cases, whole, strict=True) if finished]
+        for name, cases in done.items()
+    }
+    scores = [score(name, cases) for name, cases in paired.items()]
+    basis = _basis(scores, notes)
+    best = min(scores, key=lambda team: (-team.pass_rate, team.spend(basis)))
+    unit = next((team.tokens for team in scores if team.name == single), None)
+
+    def relate(team: Score) -> Score:
+        if unit and team.tokens is not None:
+            team = replace(team, token_multiple=team.tokens / unit)
+        if team.name == best.name:
+            return team
+        ours, theirs = paired[team.name], paired[best.name]
+        passes = paired_bootstrap(per_case(ours, "passed"), per_case(theirs, "passed"), seed)
+        spend = paired_bootstrap(per_case(ours, basis), per_case(theirs, basis), seed)
+        worse = passes.high < 0
+        return replace(team, pass_difference=passes, spend_difference=spend, clearly_worse=worse)
+
+    teams = tuple(map(relate, scores))
+    recommended, too_few, verdict = _recommend(teams, best, basis, count)
+    return Comparison(
+        teams,
+        count,
+        planned,
+        repeats,
+        seed,
+        basis,
+        best.name,
+        recommended,
+        too_few,
+        verdict,
+        tuple(notes),
+        trials,
+    )
+
+
+def _basis(scores: Sequence[Score], notes: list[str]) -> Basis:
+    if all(team.cost is not None for team in scores):
+        return "cost"
+    if all(team.tokens is not None for team in scores):
+        notes.append(
+            'Cost is unknown without Runner(prices=...) for every model, so "cheapest" means '
+            "fewest tokens."
+        )
+        return "tokens"
+    notes.append(
+        'Tokens and cost are unknown where a model reported none, so "cheapest" means fewest '
+        "model calls."
+    )
+    return "model_calls"
+
+
+def _recommend(
+    teams: Sequence[Score], best: Score, basis: Basis, cases: int
+) -> tuple[str | None, bool, str]:
+    few = cases < ENOUGH_CASES
+    if not best.pass_rate:
+        return None, few, "No team passed any case, so none is recommended."
+    if len(teams) == 1:
+        return None, few, "There is one team, so there is nothing to choose between."
+    able = [team for team in teams if not team.clearly_worse]
+    choice = min(able, key=lambda team: (team.spend(basis), -team.pass_rate))
+    gap = choice.pass_difference
+    cheapest = f"the cheapest by {CHEAPEST[basis]}"
+    if gap:
+        why = f"It is {cheapest} of the teams that are not clearly worse than {best.name}."
+    elif choice.spend(basis) == min(team.spend(basis) for team in teams):
+        why = f"It is {cheapest}, and no team has a higher pass rate."
+    else:
+        why = f"Every team that is cheaper by {CHEAPEST[basis]} is clearly worse."
+    if few:
+        doubt = f"it takes at least {ENOUGH_CASES}, not {cases}"
+    elif gap and gap.low < -MARGIN:
+        doubt = f"{choice.name} may be up to {-gap.low * 100:.0f} points worse than {best.name}"
+    else:
+        return choice.name, False, f"Recommended: {choice.name}. {why}"
+    return choice.name, True, f"Too few cases to tell: {doubt}. So far: {choice.name}. {why}"

@@ -1,0 +1,93 @@
+"""One team's figures, counted from its trials' events."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import ceil
+from statistics import fmean, median
+from typing import Literal, TypeAlias
+
+from batonpass.core import events as ev
+from batonpass.evals.statistics import Difference, pass_hat_k
+from batonpass.evals.trial import Trial
+
+Basis: TypeAlias = Literal["cost", "tokens", "model_calls"]
+
+
+@dataclass(frozen=True, slots=True)
+class Score:
+    """How one team did. Counts and cost are totals over one repeat: the mean of the repeats.
+
+    Tokens and cost are None unless every model reply reported them. `pass_k[k - 1]` is pass^k,
+    the chance that a case passes k times running. Latencies are seconds a turn.
+    `token_multiple` is against the first team that has a single agent. `pass_difference` and
+    `spend_difference`, in the comparison's `basis`, are per case and against its `best` team.
+    """
+
+    name: str
+    pass_rate: float
+    pass_k: tuple[float, ...]
+    model_calls: float
+    transfers: float
+    input_tokens: float | None
+    output_tokens: float | None
+    tokens: float | None
+    cost: float | None
+    latency_median: float
+    latency_p95: float
+    token_multiple: float | None = None
+    pass_difference: Difference | None = None
+    spend_difference: Difference | None = None
+    clearly_worse: bool = False
+
+    def spend(self, basis: Basis) -> float:
+        """The figure that `basis` names, which is known for every team of a comparison."""
+        return float(getattr(self, basis))
+
+
+def score(name: str, by_case: Sequence[Sequence[Trial]]) -> Score:
+    """`by_case` holds the same number of repeats for each case."""
+    repeats = len(by_case[0])
+    trials = [trial for repeated in by_case for trial in repeated]
+    events = [event for trial in trials for event in trial.events]
+    replies = [e for e in events if isinstance(e, ev.ModelReplied | ev.Summarised)]
+    used = [e.usage for e in events if isinstance(e, ev.ModelEvent) and e.usage]
+    counted = bool(replies) and all(reply.usage for reply in replies)
+    priced = bool(replies) and all(reply.cost is not None for reply in replies)
+    passes = [sum(trial.passed for trial in repeated) for repeated in by_case]
+    seconds = sorted(second for trial in trials for second in trial.seconds)
+
+    def each(total: float) -> float:
+        return (
+            total // repeats if isinstance(total, int) and not total % repeats else total / repeats
+        )
+
+    return Score(
+        name,
+        pass_rate=sum(passes) / len(trials),
+        pass_k=tuple(pass_hat_k(passes, repeats, k) for k in range(1, repeats + 1)),
+        model_calls=each(_spent(events, "model_calls")),
+        transfers=each(sum(event.type == "transferred" for event in events)),
+        input_tokens=each(sum(tokens.input for tokens in used)) if counted else None,
+        output_tokens=each(sum(tokens.output for tokens in used)) if counted else None,
+        tokens=each(_spent(events, "tokens")) if counted else None,
+        cost=each(_spent(events, "cost")) if priced else None,
+        latency_median=median(seconds),
+        latency_p95=seconds[ceil(0.95 * len(seconds)) - 1],
+    )
+
+
+def per_case(by_case: Sequence[Sequence[Trial]], what: Basis | Literal["passed"]) -> list[float]:
+    """For each case, the mean over its repeats."""
+    return [
+        fmean(trial.passed if what == "passed" else _spent(trial.events, what) for trial in trials)
+        for trials in by_case
+    ]
+
+
+def _spent(events: Sequence[ev.Event], basis: Basis) -> float:
+    if basis == "model_calls":
+        return sum(event.type == "model_called" for event in events)
+    billed = [event for event in events if isinstance(event, ev.ModelEvent)]
+    if basis == "cost":
+        return sum(event.cost or 0.0 for event in billed)
+    return sum(event.usage.input + event.usage.output for event in billed if event.usage)

@@ -1,0 +1,104 @@
+"""One case, played once by one team, and judged from its events."""
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+from unicodedata import normalize
+
+from batonpass.core.commands import Approve, Command, Reject
+from batonpass.core.errors import listed
+from batonpass.core.events import Event
+from batonpass.core.team import Team
+from batonpass.core.text import clean
+from batonpass.evals.cases import Case, Turn
+from batonpass.runtime.result import Result, RunFailed
+from batonpass.runtime.runner import Runner
+
+Approvals: TypeAlias = Literal["leave", "approve", "reject"]
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    """One run of one case by one team. `repeat` counts from 1.
+
+    `failures` says why it did not pass, and `seconds` holds the wall time of each turn.
+    """
+
+    team: str
+    case: Case
+    repeat: int
+    failures: tuple[str, ...]
+    seconds: tuple[float, ...]
+    events: tuple[Event, ...] = field(repr=False)
+
+    @property
+    def passed(self) -> bool:
+        """Whether every turn met its expectations."""
+        return not self.failures
+
+
+async def play(name: str, runner: Runner, case: Case, repeat: int, approvals: Approvals) -> Trial:
+    """Every turn is played even after one fails, so that failing does not look cheap."""
+    # Never seen before, so a deps_factory that keeps deps by conversation makes fresh ones.
+    conversation = f"compare-{os.urandom(8).hex()}"
+    failures: list[str] = []
+    seconds = []
+    for number, turn in enumerate(case.turns, 1):
+        started = time.perf_counter()
+        try:
+            results = await _converse(runner, conversation, turn.input, approvals)
+            unmet = list(_unmet(runner._team, turn, results))
+        except Exception as error:
+            unmet = [clean(f"the turn raised {type(error).__name__}: {error}")]
+        seconds.append(time.perf_counter() - started)
+        failures += (f"turn {number}: {why}" if len(case.turns) > 1 else why for why in unmet)
+    events = tuple(await runner.events(conversation))
+    return Trial(name, case, repeat, tuple(failures), tuple(seconds), events)
+
+
+async def _converse(runner: Runner, id: str, text: str, approvals: Approvals) -> list[Result]:
+    """The message's result, then those of the decisions that followed it."""
+    results = []
+    input: str | Command = text
+    while True:
+        try:
+            results.append(result := await runner.run(input, conversation=id))
+        except RunFailed as failed:
+            return [*results, failed.result]
+        if not result.approvals or approvals == "leave":
+            return results
+        input = (Approve if approvals == "approve" else Reject)(result.approvals[0].id)
+
+
+def _unmet(team: Team, turn: Turn, results: Sequence[Result]) -> Iterator[str]:
+    last, events = results[-1], [event for result in results for event in result.events]
+    if last.status in ("failed", "stopped", "cancelled"):
+        yield f"the turn ended {last.status}: {last.reason}"
+    waiting = f" ({last.approvals[0].tool} waits for approval)" if last.approvals else ""
+    if turn.expect_agent and (len(team.agents) > 1 or turn.expect_agent in team.humans):
+        active = dict.fromkeys(
+            event.target if event.type == "transferred" else event.agent
+            for event in events
+            if event.type == "transferred" or event.type == "user_message"
+        )
+        if turn.expect_agent not in active:
+            yield f"{turn.expect_agent!r} was not active, only {listed(active)}{waiting}"
+    if turn.expect_tool:
+        succeeded = dict.fromkeys(
+            event.tool
+            for event in events
+            if event.type == "tool_finished" and event.status in ("ok", "transferred")
+        )
+        if turn.expect_tool not in succeeded:
+            others = f", only {listed(succeeded)} did" if succeeded else ""
+            yield f"{turn.expect_tool!r} did not succeed{others}{waiting}"
+    if turn.expect_text and _folded(turn.expect_text) not in _folded(last.reply or ""):
+        where = "the reply" if last.reply else f"the turn ended {last.status}, so it"
+        yield f"{where} does not say {turn.expect_text!r}{waiting}"
+
+
+def _folded(text: str) -> str:
+    """Letter case, composed accents and the kind of white space make no difference."""
+    return " ".join(normalize("NFC", text.casefold()).split())
