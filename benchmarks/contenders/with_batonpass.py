@@ -1,0 +1,56 @@
+from collections.abc import Callable
+from itertools import count
+
+from script import MEMBERS, QUESTION, Open, Script, Turn
+
+import batonpass as bp
+from batonpass_patterns import Router, Supervisor
+
+
+class Scripted:
+    name = "scripted"
+
+    def __init__(self, script: Script) -> None:
+        self.script = script
+
+    async def respond(self, request: bp.Request, on_text: Callable[[str], None] | None) -> bp.Reply:
+        last = request.messages[-1]
+        act, value = await self.script.reply(
+            request.agent, last.text if last.role == "tool" else None
+        )
+        if act == "say":
+            return bp.say(value)
+        return bp.transfer(value) if act == "transfer" else bp.call("lookup", order_id=value)
+
+
+def conversations(runner: bp.Runner) -> Open:
+    numbers = count()
+
+    def open() -> Turn:
+        id = f"c{next(numbers)}"
+
+        async def turn() -> str:
+            return (await runner.run(QUESTION, conversation=id)).reply or ""
+
+        return turn
+
+    return open
+
+
+def transfer(script: Script, db: str | None = None, others: int = 0) -> Open:
+    billing = bp.Agent("billing", instructions="billing", tools=[script.tool()])
+    idle = [bp.Agent(f"other{n}", instructions="other") for n in range(others)]
+    team = Router(bp.Agent("triage", instructions="triage"), [billing, *idle])
+    store = bp.SQLiteStore(db) if db else None
+    return conversations(bp.Runner(team, model=Scripted(script), store=store))
+
+
+def supervisor(script: Script) -> Open:
+    members = [bp.Agent(name, instructions=name) for name in MEMBERS]
+    team = Supervisor(bp.Agent("lead", instructions="lead"), members)
+    return conversations(bp.Runner(team, model=Scripted(script)))
+
+
+def http(url: str) -> Open:
+    model = bp.OpenAIModel("stub", base_url=url, api_key="none", api="chat")
+    return conversations(bp.Runner(bp.Agent("solo", instructions="solo"), model=model))
