@@ -1,0 +1,74 @@
+"""`batonpass serve`: a team over HTTP, with the inspector."""
+
+import secrets
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from batonpass.cli.loading import BaseUrlOption, DbOption, ModelOption, TeamArgument, load_runner
+from batonpass.cli.terminal import safe
+from batonpass.core.errors import BatonpassError
+
+
+def command(
+    team: TeamArgument,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")] = 8000,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Beyond loopback, set a chat token.")
+    ] = "127.0.0.1",
+    db: DbOption = None,
+    model: ModelOption = None,
+    base_url: BaseUrlOption = None,
+    chat_token: Annotated[
+        str | None,
+        typer.Option(envvar="BATONPASS_CHAT_TOKEN", help="The key that chat clients must send."),
+    ] = None,
+    operator_token: Annotated[
+        str | None,
+        typer.Option(
+            envvar="BATONPASS_OPERATOR_TOKEN",
+            help="The key to approve, take over and read logs. By default a new one is printed.",
+        ),
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None, typer.Option(help="A name that clients reach the server by. Repeatable.")
+    ] = None,
+    allow_origin: Annotated[
+        list[str] | None, typer.Option(help="A site whose pages may call the server. Repeatable.")
+    ] = None,
+) -> None:
+    """Serve a team: HTTP routes, an OpenAI-compatible endpoint and the inspector."""
+    from batonpass.server import create_app
+    from batonpass.server.access import is_loopback
+    from batonpass.server.listening import Server, listen
+
+    if chat_token is None and (allow_host or not is_loopback(host)):
+        raise BatonpassError(
+            "Serving beyond loopback needs a token, or anyone could chat at your expense. "
+            "Set BATONPASS_CHAT_TOKEN, or pass --chat-token."
+        )
+    runner = load_runner(team, model=model, base_url=base_url, db=db)
+    token = secrets.token_urlsafe(24) if operator_token is None else operator_token
+    name = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    name = f"[{name}]" if ":" in name else name
+    app = create_app(
+        runner,
+        operator_token=token,
+        chat_token=chat_token,
+        hosts=[name, *(allow_host or ())],
+        origins=allow_origin or (),
+    )
+    with listen(host, port) as socket, suppress(KeyboardInterrupt):
+        url = f"http://{name}:{socket.getsockname()[1]}"
+        # A browser sends no fragment, so the token reaches no log and no Referer header.
+        link = (
+            f"{url}/  (asks for the operator token)" if operator_token else f"{url}/#token={token}"
+        )
+        print(
+            f"Serving {safe(runner.team.name)}. Press Ctrl-C to stop.\n"
+            f"  Inspector   {link}\n"
+            f"  OpenAI API  {url}/v1  ({'the chat token is the key' if chat_token else 'any key'})",
+            flush=True,
+        )
+        Server(app).run([socket])

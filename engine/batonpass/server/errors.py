@@ -1,0 +1,35 @@
+"""Failures as responses, in the shape that OpenAI's clients read."""
+
+from typing import Any
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from batonpass.core.errors import CommandRefused, ConversationBusy, StoreError
+from batonpass.core.text import clean
+from batonpass.runtime.scene import logger
+
+
+def describe(error: Exception) -> tuple[int, dict[str, Any]]:
+    """A status and a body. What went wrong inside the server is logged, and never sent."""
+    match error:
+        case HTTPException():
+            status, message = error.status_code, error.detail
+        case CommandRefused():
+            status, message = 409, str(error)
+        case ConversationBusy():
+            status, message = 409, "The conversation is busy with another turn. Try again."
+        case StoreError():
+            logger.error("The store failed: %s", error)
+            status, message = 503, "The conversation could not be read or stored. Try again."
+        case _:
+            logger.error("A request failed.", exc_info=error)
+            status, message = 500, "The server failed. Its log has the cause."
+    kind = "invalid_request_error" if status < 500 else "server_error"
+    return status, {"error": {"message": clean(message), "type": kind, "param": None, "code": None}}
+
+
+async def error_response(_: Request, error: Exception) -> Response:
+    status, body = describe(error)
+    return JSONResponse(body, status, error.headers if isinstance(error, HTTPException) else None)
