@@ -21,11 +21,19 @@ TOPICS: list[tuple[Topic, re.Pattern[str]]] = [
         "person",
         pattern(r"\b(speak|talk) (to|with)\b|\b(change|wrong|update|new) (\w+ ){0,2}address"),
     ),
+    (
+        "person",
+        pattern(r"refundable|\b(how (long|does|do(?! i))|what if)\b.{0,40}(refunds\b|a refund)"),
+    ),
     ("invoice", pattern(rf"{WHEN}.{{0,40}}({REFUND})|refund status|been refunded")),
     ("refund", pattern(REFUND)),
     ("invoice", pattern(r"\b(invoice|receipt|(over)?charge|bill|payment)|how much|did i pay")),
-    ("track", pattern(r"\b(track|late\b|delay|overdue|eta\b|status|waiting|on (its|the) way)")),
-    ("track", pattern(r"\b(where|when)(\b|s).{0,40}(\b(my|it|order|parcel|package)\b|\d{4})")),
+    (
+        "track",
+        pattern(r"\b(track|late\b|delay|overdue|eta\b|how long|status|waiting|on (its|the) way)"),
+    ),
+    ("track", pattern(r"\bwhen.{0,20} my (package|deliver)|\bwhere.{0,5} my\b")),
+    ("track", pattern(r"\b(where|when).{0,40}(\b(it|order|parcel)\b|\d{4})")),
     ("track", pattern(r"(n't|\bnot|\bnever|\bhas|\bwill) (\w+ ){0,3}(arriv|c[oa]me|here|receiv)")),
     ("track", pattern(r"(n't|\bnot|\bnever|\bhas|\bwill) (\w+ ){0,3}(ship|deliver|\w+ up\b)")),
 ]
@@ -33,16 +41,18 @@ TOPICS: list[tuple[Topic, re.Pattern[str]]] = [
 HINTS: list[tuple[Topic, re.Pattern[str]]] = [
     ("invoice", pattern(r"\b(paid|cost|price)\b")),
     ("person", pattern(r"\b(broken|damaged|faulty|defective|do you (ship|deliver|sell))")),
-    ("track", pattern(r"\b(parcel|package|deliver|shipp|shipment|courier)")),
+    ("track", pattern(r"\b(parcel|package|arriv|deliver|shipp|shipment|courier)")),
 ]
 DECLINED = pattern(
-    r"\b(no|not|(do|did)n'?t|without|instead of|rather than|forget)"
+    r"\b(no|not|(do|did)n'?t|without|instead of|rather than|forget|never ?mind)"
     r" ((want|need|ask|asking|looking|for|to|a|an|any|the|my) ){0,4}(refund|return|money)"
 )
 CLAUSE = pattern(r"[.?!;,](?!\d)|\n|\b(?:and|also|but|plus|then)\b")
 EMAIL = pattern(r"[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+")
 AMOUNT = pattern(r"\$ ?(\d[\d,]{0,9}(?:\.\d+)?)|(\d[\d,]{0,9}(?:\.\d+)?) ?(?:dollars|usd|bucks|\$)")
-ORDER = pattern(r"(?:order ?|#)(\d{3,8})\b|(?<![\w/-])(?!19|20)(\d{4})(?![\w/-])")
+ORDER = pattern(
+    r"(?:order |order(?=\d)|#)([a-z]?-?\d{1,8})\b|(?<![\w/-])(?!19|20)(\d{4})(?![\w/-])"
+)
 ONLY_ORDER = pattern(r"\s*(order )?#?\d+( too| please)?\s*")
 ANOTHER = pattern(r"\b(another|other|different)\b")
 YES = pattern(r"\s*(yes|yeah|yep|sure|ok|okay|go ahead|please do)\b")
@@ -104,6 +114,7 @@ def needs_now(text: str, last_reply: str, earlier: str) -> list[Need]:
     if (order := order_in(rest)) or YES.match(text) or (email_in(text) and not needs):
         questions = [line for line in last_reply.splitlines() if line.endswith("?")]
         asked = [need for question in questions for need in needs_in(question)]
+        asked = [need for need in asked if need.topic != "refund" or not DECLINED.search(text)]
         corrected = order if len({need.order for need in asked}) == 1 else None
         needs = [replace(n, order=corrected or n.order or order) for n in asked] + needs
     return _merged(needs)

@@ -10,20 +10,22 @@ import sys
 from functools import cache
 from typing import Any
 
-from reading import Need, email_in, needs_in, needs_now, order_in
+from reading import EMAIL, Need, email_in, needs_in, needs_now
 
 from batonpass import Message, Reply, Request, call, say, transfer
 
 NOTICE = "No LLM is in use: these agents are rule-based and read keywords. --model NAME uses one."
 OWNERS = {"refund": "billing", "invoice": "billing", "track": "delivery", "person": "operator"}
 TOOLS = {"refund": "issue_refund", "invoice": "look_up_order", "track": "track_parcel"}
+LONGEST = 2000  # Keywords say little about a longer message, so a person reads it.
 PASS_ON = "\nTell the customer too:\n"
 
 FROM_ENGINE = re.compile(r"\[[^\n]*[.:]\](\n|$)")
 THANKS = re.compile(r"\b(thanks|thank you|thx|cheers|bye|goodbye|never ?mind|that'?s all)\b", re.I)
 SMALL_TALK = re.compile(
-    r"(\W|\b(hi|hello|hey|there|good|morning|afternoon|evening|ok|okay|yes|no|great|please|can|"
-    r"you|i|me|my|an?|need|have|some|help|question|problem|with|about|order|how|are|what|do)\b)*",
+    r"(\W|\d|\b(hi|hello|hey|there|good|morning|afternoon|evening|ok|okay|yes|no|great|please|can|"
+    r"you|i|me|my|an?|need|have|some|help|question|problem|with|about|order|how|are|what|do|"
+    r"sorry|it|is|s|m|am|and|email|number|today|the)\b)*",
     re.I,
 )
 
@@ -51,10 +53,10 @@ class Turn:
         )
         latest = max(said, default=0)
         before, self.since = messages[:latest], messages[latest + 1 :]
-        self.earlier = "\n".join(m.text for m in before if _is_customers(m))
+        self.earlier = "\n".join(m.text for m in before if _is_customers(m))[-LONGEST:]
         replies = [m.text for m in before if m.role == "assistant" or "said to the user" in m.text]
         self.last_reply = replies[-1] if replies else ""
-        self.email = email_in(f"{self.earlier}\n{request.user_text}")
+        self.email = email_in(f"{self.earlier}\n{request.user_text[:LONGEST]}")
 
     def result(self, step: Reply) -> str:
         """The result of the call in `step`. If it has not been made in this turn, make it now."""
@@ -75,21 +77,23 @@ class Turn:
         return json.loads(result)
 
     def way_to(self, name: str, task: str) -> Reply | None:
-        if name in self.request.targets:
-            return transfer(name, task)
-        return call(name, task=task) if name in self.tools else None
+        if name in self.tools:
+            return call(name, task=task)
+        return transfer(name, task) if name in self.request.targets else None
 
 
 def stand_in(request: Request) -> Reply:
     """Work through the customer's needs from the start, up to the first call with no result."""
     announce()
     turn = Turn(request)
+    if len(request.user_text) > LONGEST:
+        return other_matter(turn, needs_person=True)
     needs = needs_now(request.user_text, turn.last_reply, turn.earlier)
     task, _, passed_on = (request.task or "").partition(PASS_ON)
     if passed_on or any("has delegated to you" in message.text for message in turn.since):
         needs = needs_in(task)  # Somebody else sees to the rest.
     if not needs or any(need.topic == "person" for need in needs):
-        return other_matter(turn, small_talk_is_enough=not needs)
+        return other_matter(turn, needs_person=bool(needs))
     try:
         lines = passed_on.splitlines()
         for need in (need for need in needs if TOOLS[need.topic] in turn.tools):
@@ -155,18 +159,17 @@ def pass_on(turn: Turn, needs: list[Need], done: list[str]) -> list[str]:
     return lines
 
 
-def other_matter(turn: Turn, small_talk_is_enough: bool) -> Reply:
+def other_matter(turn: Turn, needs_person: bool) -> Reply:
     """Answer small talk, and give everything else to the person."""
     text = turn.request.user_text
-    brief = len(text.split()) <= 8
-    chat = THANKS.search(text) or order_in(text) or email_in(text) or SMALL_TALK.fullmatch(text)
-    if not (small_talk_is_enough and brief and chat):
+    thanks = not needs_person and THANKS.search(text) and "?" not in text
+    if needs_person or not (thanks or SMALL_TALK.fullmatch(EMAIL.sub(" ", text))):
         way = turn.way_to("operator", "The customer needs a person.")
         return way or say("I am sorry, that needs a person, and I cannot reach one from here.")
     answered = any(message.role == "assistant" for message in turn.since)
     if answered and (way := turn.way_to("billing", "Answer the customer.")):
         return way  # A Router has set our words aside: its lead may only route.
-    if THANKS.search(text):
+    if thanks:
         return say("Glad to help.")
     return say("I can help with refunds, invoices and deliveries.\nWhat can I do for you?")
 

@@ -68,9 +68,9 @@ def command(
                 if problem and failed:
                     print_error(problem)
                 elif problem:
-                    show("\nCancelled. The conversation is kept.", "yellow")
-    if not isinstance(runner.store, MemoryStore):
-        show(f"To go on later, pass --conversation {id}", "dim")
+                    show("Cancelled. The conversation is kept.", "yellow")
+        if state.turns and not isinstance(runner.store, MemoryStore):
+            show(f"To go on later, pass --conversation {id}", "dim")
     if failed and not sys.stdin.isatty():
         raise typer.Exit(1)
 

@@ -25,6 +25,8 @@ def load_object(spec: str, default_name: str, *, kind: tuple[type, ...] = (objec
     source, name = split(spec)
     module, name = load_module(source), name or default_name
     if not hasattr(module, name):
+        if getattr(module, "__file__", None) is None:  # Python imports any folder.
+            raise TeamError(_not_found(source))
         known = [n for n, v in vars(module).items() if isinstance(v, kind) and n[0] != "_"]
         hint = suggest(name, known) if known else f"Define it there: {name} = ..."
         raise TeamError(f"{source} defines no {name!r}. {hint}")

@@ -106,11 +106,11 @@ def load_runner(
 
 
 def open_store(db: str, *, create: bool = True) -> Store:
-    """The store that a --db option names. Without `create`, a SQLite file must already exist."""
+    """The store that a --db option names. Without `create`, it must already exist."""
     if db.startswith(("postgres://", "postgresql://")):
         from batonpass.stores.postgres import PostgresStore
 
-        return PostgresStore(db)
+        return PostgresStore(db, create=create)
     if "://" in db or db.strip() in ("", ":memory:"):
         # The rest of a URL may hold a password, so it is not repeated.
         raise StoreError(

@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import os
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -61,6 +63,8 @@ class Player:
                     watch(event)
             except asyncio.CancelledError:  # This is how asyncio delivers a first Ctrl-C.
                 self.interrupted = True
+                if sys.stderr.isatty():
+                    show("", file=sys.stderr)  # The terminal has echoed ^C on this line.
                 if task := asyncio.current_task():
                     task.uncancel()
         try:
@@ -81,6 +85,7 @@ def playing(runner: Runner, *, verbose: bool) -> Iterator[Player]:
     logger.addHandler(handler)
     logger.setLevel(logging.DEBUG if verbose else logging.WARNING)
     logger.propagate = False
+    threads = set(threading.enumerate())
     try:
         with asyncio.Runner() as loop:
             try:
@@ -91,6 +96,19 @@ def playing(runner: Runner, *, verbose: bool) -> Iterator[Player]:
         logger.removeHandler(handler)
         logger.setLevel(before[0])
         logger.propagate = before[1]
+        _wait_for_tools(set(threading.enumerate()) - threads)
+
+
+def _wait_for_tools(threads: set[threading.Thread]) -> None:
+    """A cancelled tool's thread runs on, and Python would wait for it without a word."""
+    try:
+        for thread in (thread for thread in threads if thread.name.startswith("AnyIO")):
+            thread.join(1)
+            if thread.is_alive():
+                show("Waiting for a tool that still runs. Ctrl-C ends it.", "dim", file=sys.stderr)
+                thread.join()
+    except KeyboardInterrupt:
+        os._exit(130)
 
 
 def failure(result: Result) -> str | None:
