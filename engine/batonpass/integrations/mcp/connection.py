@@ -1,0 +1,200 @@
+"""A server's tools, on a connection that has a thread and an event loop of its own.
+
+A team is made in a plain module, before any event loop, and `run_sync` starts a new loop for each
+turn. A session must outlive all of those.
+"""
+
+import atexit
+import os
+import threading
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from concurrent.futures import CancelledError, Future
+from contextlib import ExitStack
+from functools import partial
+from typing import Any, Self, TypeVar
+from urllib.parse import urlsplit
+
+import anyio
+import mcp
+from anyio.from_thread import BlockingPortal, start_blocking_portal
+
+from batonpass.core.draft import UNKNOWN
+from batonpass.core.errors import TeamError, ToolError, suggest
+from batonpass.core.messages import ToolSpec
+from batonpass.core.tools import Tool
+from batonpass.integrations.mcp.session import Session, Transport, cause, over_http, over_stdio
+from batonpass.integrations.mcp.translation import binder, name_for_models, text_of
+
+T = TypeVar("T")
+
+
+class MCPConnection:
+    """A connection to one MCP server, shared by every conversation, thread and event loop.
+
+    It opens when `tools` is called, opens again if it is lost, and closes at the end of a `with`
+    block, on `close()`, or when Python exits.
+
+    Args:
+        server: A Streamable HTTP URL, or a program and its arguments as a list. No shell is used.
+        env: For a program: variables to add to the few that it inherits, such as `PATH`.
+        cwd: For a program: the folder that it starts in.
+        headers: For a URL: sent with every request.
+        connect_timeout: Seconds that the server has to start, and to list its tools.
+    """
+
+    def __init__(
+        self,
+        server: str | Sequence[str | os.PathLike[str]],
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: str | os.PathLike[str] | None = None,
+        headers: Mapping[str, str] | None = None,
+        connect_timeout: float = 60,
+    ) -> None:
+        self._open: Callable[[], Transport]
+        # The name leaves out the URL's path and the program's arguments, which can hold secrets.
+        if isinstance(server, str) and server.startswith(("http://", "https://")):
+            self._name = urlsplit(server).netloc.rpartition("@")[2]
+            if env is not None or cwd is not None:
+                raise self._mistake("env and cwd are for a program. A URL takes headers.")
+            self._open = partial(over_http, server, headers)
+        elif isinstance(server, list | tuple) and server:
+            program, *arguments = map(str, server)
+            self._name = os.path.basename(program)
+            if headers is not None:
+                raise self._mistake("headers are for a URL. A program takes env.")
+            if unset := [key for key, value in (env or {}).items() if not isinstance(value, str)]:
+                raise self._mistake(f"env[{unset[0]!r}] must be text.")
+            parameters = mcp.StdioServerParameters(
+                command=program,
+                args=arguments,
+                env=dict(env or {}),
+                cwd=None if cwd is None else os.fspath(cwd),
+            )
+            self._open = partial(over_stdio, parameters)
+        else:
+            raise TeamError(
+                "MCPConnection needs an http:// or https:// URL, or a program and its arguments "
+                'as a list, such as ["python", "server.py"].'
+            )
+        if not connect_timeout > 0:
+            raise self._mistake("connect_timeout must be above 0 seconds.")
+        self._timeout = connect_timeout
+        self._lock = threading.Lock()
+        self._stack = ExitStack()
+        self._running: tuple[BlockingPortal, Session] | None = None
+
+    def tools(
+        self,
+        only: Collection[str] | None = None,
+        *,
+        prefix: str = "",
+        rename: Mapping[str, str] | None = None,
+        approval: bool | Collection[str] | Mapping[str, bool | Callable[..., object]] = False,
+        idempotent: Collection[str] = (),
+        timeout: float | None = 300,
+    ) -> list[Tool[..., Any]]:
+        """Ask the server for its tools, for `Agent(tools=...)`. Raises `TeamError` if it cannot.
+
+        The arguments name tools as the server does. Rules and events use each result's `name`.
+
+        Args:
+            only: The tools to take; all of them by default.
+            prefix: Put before each name that `rename` does not set.
+            rename: The name that models see, by the server's name.
+            approval: True for every tool, a list of names, or by name what `tool` takes.
+            idempotent: The tools that `Resume()` may run again after a crash.
+            timeout: Seconds after which a call is closed with its outcome unknown.
+        """
+        try:
+            offered = {tool.name: tool for tool in self._start(Session.list_tools).result()}
+        except Exception as error:
+            raise self._mistake(
+                f"its tools could not be listed ({cause(error)}). "
+                "Check that the server starts, or is running and accepts these headers."
+            ) from None
+        chosen = list(offered) if only is None else self._named("only", only, offered)
+        rename = rename or {}
+        self._named("rename", rename, offered)
+        repeatable = self._named("idempotent", idempotent, offered)
+        if isinstance(approval, bool):
+            approval = dict.fromkeys(offered, approval)
+        gated = self._named("approval", approval, offered)
+        gates = approval if isinstance(approval, Mapping) else dict.fromkeys(gated, True)
+
+        tools: list[Tool[..., Any]] = []
+        taken: dict[str, str] = {}
+        for theirs in chosen:
+            ours = rename.get(theirs) or name_for_models(prefix + theirs)
+            if taken.setdefault(ours, theirs) != theirs:
+                raise self._mistake(
+                    f"{taken[ours]!r} and {theirs!r} would both be named {ours!r}. "
+                    f"Pass rename={{{theirs!r}: ...}}."
+                )
+            found = offered[theirs]
+            schema = {"properties": {}, **found.input_schema}  # Some providers insist on it.
+            spec = ToolSpec(ours, found.description or found.title or "", schema)
+            terms: dict[str, Any] = {
+                "approval": gates.get(theirs, False),
+                "idempotent": theirs in repeatable,
+            }
+            try:
+                run = partial(self._call, theirs)
+                tools.append(Tool(spec, run, binder(found), timeout=timeout, **terms))
+            except TeamError as error:
+                raise self._mistake(f"{error} For an MCP tool, use rename= or only=.") from None
+        return tools
+
+    def close(self) -> None:
+        """End the session, and the program if there is one. A later call opens them again."""
+        with self._lock:
+            self._running = None
+            self._stack.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"MCP server {self._name!r}"
+
+    async def _call(self, tool: str, /, **arguments: Any) -> str:
+        future = self._start(lambda session: session.call(tool, arguments))
+        try:
+            # With a limiter of its own, a slow server cannot use up the threads of sync tools.
+            result = await anyio.to_thread.run_sync(
+                future.result, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
+            )
+        except CancelledError:
+            raise ToolError(f"The connection to the MCP server was closed. {UNKNOWN}") from None
+        finally:
+            future.cancel()
+        return text_of(result)
+
+    def _start(self, work: Callable[[Session], Awaitable[T]]) -> Future[T]:
+        with self._lock:
+            if self._running is None:
+                portal = self._stack.enter_context(start_blocking_portal(name=repr(self)))
+                # Stopping the portal cancels the session, and the SDK then ends the program.
+                self._stack.callback(lambda: portal.call(portal.stop, True))
+                self._stack.callback(atexit.unregister, atexit.register(self.close))
+                _, session = portal.start_task(Session.serve, self._name, self._open, self._timeout)
+                self._running = portal, session
+            portal, session = self._running
+            return portal.start_task_soon(work, session)
+
+    def _named(self, argument: str, names: Collection[str], offered: Collection[str]) -> list[str]:
+        """A misspelt name must not leave a tool without its approval."""
+        if not isinstance(names, Collection):
+            raise self._mistake(f"{argument} takes the names of tools, not {names!r}.")
+        found = [names] if isinstance(names, str) else list(dict.fromkeys(names))
+        for name in found:
+            if name not in offered:
+                hint = suggest(name, offered)
+                raise self._mistake(f"{argument} names {name!r}, which it does not have. {hint}")
+        return found
+
+    def _mistake(self, problem: str) -> TeamError:
+        return TeamError(f"{self!r}: {problem}")

@@ -1,0 +1,104 @@
+"""The sender's side: a command goes to the workflow, and its result is read from the store."""
+
+import asyncio
+import os
+
+from temporalio.client import Client, WithStartWorkflowOperation, WorkflowUpdateFailedError
+from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.exceptions import ActivityError, ApplicationError
+
+from batonpass.core.commands import Command, Send
+from batonpass.core.errors import BatonpassError, CommandRefused, StoreError, TeamError
+from batonpass.integrations.temporal.activities import COMMANDS, TASK_QUEUE, require_shared_store
+from batonpass.integrations.temporal.workflow import (
+    RENEWING,
+    Conversation,
+    Order,
+    Receipt,
+    Standing,
+)
+from batonpass.runtime.result import Result, RunFailed, result_of
+from batonpass.runtime.runner import Runner, _id
+
+# Temporal warns from 512 KB and refuses from 2 MB, and quoting can double a command's size.
+MAX_COMMAND = 250_000
+
+
+async def send(
+    client: Client,
+    runner: Runner,
+    input: str | Command,
+    *,
+    conversation: str | None = None,
+    message_id: str | None = None,
+    task_queue: str = TASK_QUEUE,
+    heartbeat: float = 15,
+) -> Result:
+    """`runner.run`, played by a worker. It waits for one if none is running.
+
+    `runner` runs nothing here: the turn is read from its store, which must be the workers'. If
+    this caller goes away, the turn goes on, and the same `message_id` gets its result.
+
+    Args:
+        heartbeat: Seconds of silence after which a worker counts as dead. The command that starts
+            a conversation's workflow sets this.
+    """
+    require_shared_store(runner)
+    if not heartbeat >= 1:
+        raise TeamError(f"heartbeat must be 1 second or more, not {heartbeat!r}.")
+    id = _id(conversation)
+    message_id = os.urandom(16).hex() if message_id is None else _id(message_id, "message_id")
+    order = Order(id, message_id, _written(input))
+    while (receipt := await _deliver(client, order, task_queue, heartbeat)) is None:
+        await asyncio.sleep(0.2)
+    log = await runner.store.read(id, receipt.first - 1)
+    events = list(log[: receipt.last - receipt.first + 1])
+    if not any(event.message_id == message_id for event in events):
+        raise StoreError(
+            "The turn ran, but is not in this runner's store. Give it the store of the workers."
+        )
+    result = result_of(runner._team, id, events)
+    if result.status == "failed":
+        raise RunFailed(result)
+    return result
+
+
+def _written(input: str | Command) -> str:
+    command = Send(input) if isinstance(input, str) else input
+    if not isinstance(command, Command):
+        raise CommandRefused(f"{input!r} is neither text nor a command such as Resume().")
+    try:
+        written = COMMANDS.dump_json(command, warnings="error")
+    except ValueError:
+        raise CommandRefused("The command holds something that is not valid text.") from None
+    if len(written) > MAX_COMMAND:
+        raise CommandRefused(
+            f"The command has {len(written):,} bytes; through Temporal the limit is "
+            f"{MAX_COMMAND:,}. Attach a large file by its web address."
+        )
+    return written.decode()
+
+
+async def _deliver(client: Client, order: Order, queue: str, heartbeat: float) -> Receipt | None:
+    """None if the workflow's next run must be asked."""
+    start = WithStartWorkflowOperation(
+        Conversation.run,
+        Standing(order.conversation, heartbeat),
+        id=f"{queue}/{order.conversation}",
+        task_queue=queue,
+        id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
+    )
+    try:
+        return await client.execute_update_with_start_workflow(
+            Conversation.send, order, start_workflow_operation=start
+        )
+    except WorkflowUpdateFailedError as error:
+        cause = error.cause.cause if isinstance(error.cause, ActivityError) else error.cause
+        if isinstance(cause, ApplicationError) and cause.type == RENEWING:
+            return None
+        if isinstance(cause, ApplicationError) and cause.type == "CommandRefused":
+            raise CommandRefused(cause.message) from None
+        raise BatonpassError(
+            f"No worker could finish the turn ({cause}). To go on with it, send it again with "
+            f"conversation={order.conversation!r} and message_id={order.message_id!r}."
+        ) from error
