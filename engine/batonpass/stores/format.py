@@ -9,18 +9,23 @@ from pydantic import TypeAdapter
 
 from batonpass.core.errors import StoreError
 from batonpass.core.events import Event
-from batonpass.core.text import is_name
+from batonpass.core.text import explain, is_name
 
 VERSION = 1
 MAX_ID = 256
+# pydantic writes deeper JSON than it reads, so a line that could be this deep is read back first.
+SAFE_DEPTH = 150
 
 
 def encode(event: Event) -> str:
     try:
-        fields = event.model_dump_json(exclude_defaults=True)
+        line = f'{{"type":"{event.type}",{event.model_dump_json(exclude_defaults=True)[1:]}'
+        if len(line) > 2 * SAFE_DEPTH and line.count("{") + line.count("[") > SAFE_DEPTH:
+            decode(line)
     except ValueError as error:
-        raise StoreError(f"Event {event.seq} ({event.type}) cannot be stored: {error}") from None
-    return f'{{"type":"{event.type}",{fields[1:]}'
+        problem = explain(error)
+        raise StoreError(f"Event {event.seq} ({event.type}) cannot be stored: {problem}") from None
+    return line
 
 
 def decode(line: str) -> Event:

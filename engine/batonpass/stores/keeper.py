@@ -9,7 +9,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from batonpass.core.errors import StoreError
 from batonpass.stores import tables
 from batonpass.stores.worker import Job, Worker
 
@@ -59,8 +58,8 @@ class Keeper:
                 if not kept:
                     self._running = False
                     return
-            # If the database stays away, the turn's next append reports it.
-            with suppress(StoreError):
+            # This thread must outlive any failure. A lasting one shows at the next append.
+            with suppress(Exception):
                 self._renew(kept)
                 for ticket in self._worker.run_blocking(Job(tables.cancelled)):
                     self.cancel(ticket)

@@ -56,7 +56,6 @@ class SQLLease:
         job = Job(
             lambda db: tables.append(db, id, ticket, first, lines, last.at, release),
             lock=id,
-            # A whole log, as an import writes, holds one of these unless nothing came of it yet.
             durable=any(event.type in ("tool_started", "turn_ended") for event in events),
         )
         await self._worker.run(job, self._schedule)
@@ -90,19 +89,21 @@ class SQLStore:
         _stores.add(self)
 
     def _new_workers(self) -> list[Worker]:
-        """The workers, which must not refer to the store. The first also renews the leases."""
+        """The workers, which must not refer to the store, or it could never be collected."""
         raise NotImplementedError
 
     def _start(self) -> None:
         self._workers = self._new_workers()
+        # Where there are several, one only renews leases, so that a slow write cannot cost any.
         self._keeper = Keeper(self._workers[0], self._lease_seconds)
+        self._writers = self._workers[1:] or self._workers
         self._queue = WriterQueue()
         for worker in self._workers:
             weakref.finalize(self, worker.stop)
 
     def _worker(self, conversation: str) -> Worker:
         check_id(conversation)
-        return self._workers[hash(conversation) % len(self._workers)]
+        return self._writers[hash(conversation) % len(self._writers)]
 
     @asynccontextmanager
     async def hold(

@@ -53,7 +53,7 @@ class SQLiteFile:
             if self._connection:
                 self._connection.close()
                 self._connection = None
-                _open.discard(self)
+            _open.discard(self)
 
     def _attempt(self, jobs: list[Job[Any]]) -> None:
         try:
@@ -74,6 +74,9 @@ class SQLiteFile:
         except (sqlite3.Error, OSError, StoreError) as error:
             for job in jobs:
                 job.error = self._explain(error)
+                if len(jobs) > 1 and _code(error) != sqlite3.SQLITE_BUSY:
+                    job.error = None  # The fault may be another conversation's.
+                    self._attempt([job])
 
     def _connect(self) -> _Connection:
         self._check_path()
@@ -91,7 +94,6 @@ class SQLiteFile:
             self._prepare(db)
         except BaseException:
             db.close()
-            _open.discard(self)
             raise
         self._connection = db
         return db

@@ -1,0 +1,220 @@
+"""What the tests run in other processes, and the team that those processes share."""
+
+import json
+import multiprocessing
+import os
+import resource
+import signal
+from contextlib import asynccontextmanager, contextmanager
+from types import SimpleNamespace
+
+import anyio
+
+from batonpass import (
+    Agent,
+    Approve,
+    BatonpassError,
+    FunctionModel,
+    Resume,
+    Runner,
+    SQLiteStore,
+    StoreError,
+    ToolContext,
+    call,
+    say,
+    tool,
+    transfer,
+)
+from batonpass.testing.invariants import wire_faults
+from batonpass_patterns import Handoff, Supervisor
+
+SHORT_LEASE = 1
+
+processes = multiprocessing.get_context("forkserver")
+processes.set_forkserver_preload(
+    ["anyio._backends._asyncio", "batonpass.testing", "batonpass_patterns", "psycopg", "pytest"]
+)
+
+
+@contextmanager
+def child(function, *arguments):
+    process = processes.Process(target=function, args=arguments)
+    process.start()
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.join()
+
+
+def exit_code(process):
+    process.join(120)
+    return process.exitcode
+
+
+class Journal:
+    """The outside world: what is written here outlives any process."""
+
+    def __init__(self, path):
+        self.path = path
+        path.touch()
+
+    def add(self, *entry):
+        with self.path.open("a") as file:
+            file.write(json.dumps(entry) + "\n")
+
+    def read(self, *prefix):
+        entries = map(json.loads, self.path.read_text().splitlines())
+        return [entry[len(prefix) :] for entry in entries if tuple(entry[: len(prefix)]) == prefix]
+
+
+PLAN = {
+    ("boss", "Refund me."): [transfer("front", "Sort it out."), say("You are refunded.")],
+    ("front", "Refund me."): [call("note") + transfer("billing")],
+    ("billing", "Refund me."): [call("freeze") + call("email"), call("refund"), say("Refunded.")],
+    ("boss", "Thanks."): [call("survey"), say("Goodbye.")],
+}
+
+
+def desk(store, journal, before_reply=lambda: None):
+    """A Handoff inside a Supervisor. The model keeps no state, so any process can go on."""
+
+    def effect(name, **terms):
+        async def run(ctx: ToolContext) -> str:
+            journal.add(ctx.conversation, "ran", name, ctx.idempotency_key)
+            return "done"
+
+        return tool(name=name, description=name, **terms)(run)
+
+    def respond(request):
+        for fault in wire_faults(request):
+            journal.add(request.conversation, "invalid", fault)
+        before_reply()
+        texts = [message.text for message in request.messages]
+        since = request.messages[texts.index(request.user_text) :]
+        plan = PLAN.get((request.agent, request.user_text), [f"Heard: {request.user_text}"])
+        return plan[sum(message.role == "assistant" for message in since)]
+
+    front = Agent("front", tools=[effect("note", idempotent=True)])
+    paying = [effect("freeze"), effect("email"), effect("refund", approval=True)]
+    staff = Handoff(front, [Agent("billing", tools=paying)], name="front")
+    team = Supervisor(Agent("boss", tools=[effect("survey")]), [staff])
+    return Runner(team, model=FunctionModel(respond), store=store)
+
+
+async def converse(runner, journal, id):
+    """A client that sends each message until it is acknowledged."""
+
+    async def send(input, message_id):
+        result = await runner.run(input, conversation=id, message_id=message_id)
+        journal.add(id, "acknowledged", message_id, result.status, result.reply)
+        return result
+
+    paused = await send("Refund me.", "m1")
+    await send(Approve(paused.approvals[0].id), "m2")
+    await send("Thanks.", "m3")
+
+
+class Doomed:
+    """A store whose process is killed at the given step: just before or just after an append."""
+
+    def __init__(self, store, step):
+        self._store, self._left = store, step
+        self.read = store.read
+
+    def _step(self):
+        self._left -= 1
+        if not self._left:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    @asynccontextmanager
+    async def hold(self, conversation, **terms):
+        async with self._store.hold(conversation, **terms) as lease:
+
+            async def append(events):
+                self._step()
+                await lease.append(events)
+                self._step()
+
+            yield SimpleNamespace(head=lease.head, append=append)
+
+
+def converse_until_killed(open_store, journal, step):
+    runner = desk(Doomed(open_store(lease_seconds=2), step), journal)
+    anyio.run(converse, runner, journal, f"c{step}")
+
+
+def recover(open_store, journal, ids):
+    async def main():
+        runner = desk(open_store(), journal)
+        for id in ids:
+            if (await runner.state(id)).running:
+                await runner.run(Resume(), conversation=id)
+            await converse(runner, journal, id)
+
+    anyio.run(main)
+
+
+def send_all(open_store, journal, barrier, inputs):
+    """Send each input to conversation "c", in a new event loop each time."""
+    runner = desk(open_store(), journal)
+    barrier.wait()
+    for input in inputs:
+        try:
+            journal.add("status", runner.run_sync(input, conversation="c").status)
+        except BatonpassError as error:
+            journal.add("status", type(error).__name__)
+
+
+def send_and_wait(open_store, journal, pipe):
+    """The model answers "Thanks." with a call, once the other end of the pipe lets it."""
+
+    def wait():
+        pipe.send("Asked.")
+        pipe.recv()
+        pipe.close()
+
+    runner = desk(open_store(lease_seconds=SHORT_LEASE), journal, wait)
+    try:
+        runner.run_sync("Thanks.", conversation="c")
+    except BatonpassError as error:
+        journal.add("status", type(error).__name__)
+
+
+def send_and_hang(open_store, journal, started):
+    async def hang(request):
+        started.set()
+        await anyio.sleep_forever()
+
+    runner = Runner(Agent("boss"), model=FunctionModel(hang), store=open_store())
+    journal.add("status", runner.run_sync("Hello.", conversation="c").status)
+
+
+def fill_the_disk(path, journal, room):
+    """Converse while no file may grow past `room` bytes, then again with the limit lifted."""
+    runner, ran = desk(SQLiteStore(path, lease_seconds=SHORT_LEASE), journal), []
+    journal.add, add = lambda *entry: ran.append(entry), journal.add  # It is a file too.
+    runner.run_sync("Hello.", conversation="before")
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (os.path.getsize(f"{path}-wal") + room, before[1]))
+    try:
+        runner.run_sync("Thanks.", conversation="c")
+    except StoreError as error:
+        ran.append(("error", str(error)))
+    resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    ran.append(("log", [event.type for event in anyio.run(runner.events, "c")]))
+    ran.append(("next", runner.run_sync("Hello.", conversation="another").status))
+    for entry in ran:
+        add(*entry)
+
+
+def send_without_rights(path, journal):
+    runner = desk(SQLiteStore(journal.path.with_name("warm.db")), journal)
+    runner.run_sync("Hello.")  # Imports everything while that is still allowed.
+    with journal.path.open("a") as file:
+        if os.geteuid() == 0:  # No folder is read-only to root.
+            os.setuid(65534)
+        try:
+            runner.replace(store=SQLiteStore(path)).run_sync("Thanks.", conversation="c")
+        except StoreError as error:
+            print(json.dumps(["error", str(error)]), file=file)

@@ -1,0 +1,70 @@
+import pytest
+
+from batonpass import Agent, FunctionModel, MemoryStore, Runner, StoreError
+from batonpass.stores import export_conversation, import_conversation
+from tests.fixtures.version_1 import EXPORT, ID
+
+pytestmark = pytest.mark.anyio
+
+TEXT = EXPORT.read_text(encoding="utf-8")
+LINES = TEXT.splitlines(keepends=True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["\ufeff" + TEXT, TEXT.replace("\n", "\r\n"), "\n" + TEXT.replace("\n", " \n\n"), TEXT.strip()],
+    ids=["bom", "crlf", "blank lines", "no last newline"],
+)
+async def test_an_export_survives_an_editor(text):
+    store = MemoryStore()
+    assert await import_conversation(store, text) == ID
+    assert await export_conversation(store, ID) == TEXT
+
+
+async def test_line_breaks_in_a_message_stay_in_it():
+    text = "a\nb\r\nc\u2028d\x85e\x1cf\0"
+    runner = Runner(Agent("a"), model=FunctionModel(lambda _: "Yes."))
+    await runner.run(text, conversation="c")
+    await import_conversation(runner.store, await export_conversation(runner.store, "c"), "copy")
+    assert (await runner.events("copy"))[0].text == text
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "not the text of a batonpass export"),
+        ("saved.jsonl", "starts with 'saved.jsonl'"),
+        ("".join(LINES[1:]), "not the text of a batonpass export"),
+        ("[" * 100_000, "not the text of a batonpass export"),
+        ('{"format": "batonpass", "version": 2}\n???', "format version 2.*Upgrade"),
+        ("".join(LINES[:-1]), "cut short"),
+        (TEXT[:-20], f"Line {len(LINES)} of the export is not an event"),
+        (TEXT + TEXT, f"Line {len(LINES) + 1} of the export is not an event"),
+        ("".join(LINES[:3] + LINES[4:]), "Line 4 .*out of sequence"),
+        (TEXT.replace('"model_called"', '"model_dialled"', 1), "Line 3 .* not an event"),
+        (TEXT.replace('"seq":2,"turn":1,"agent":"boss"', '"seq":2,"turn":1,"agent":"x"'), "visit"),
+        (TEXT.replace("charged twice", "\\ud800"), "Line 2 .* not an event"),
+        (TEXT.replace("charged twice", "\ud800"), "Line 2 .* not an event"),
+        (TEXT.replace('"kind":"delegation"', '"kind":"delegation","depth":9', 1), "does not fit"),
+        (TEXT.replace(ID, "a\\u0000"), "printable text"),
+    ],
+    ids=range(15),
+)
+async def test_a_bad_export_is_refused_and_nothing_is_written(text, message):
+    store = MemoryStore()
+    with pytest.raises(StoreError, match=message):
+        await import_conversation(store, text)
+    assert await store.conversations() == []
+
+
+async def test_an_import_never_overwrites():
+    runner = Runner(Agent("a"), model=FunctionModel(lambda _: "Yes."))
+    mine = (await runner.run("Mine.", conversation=ID)).events
+    with pytest.raises(StoreError, match="already exists"):
+        await import_conversation(runner.store, TEXT)
+    assert await runner.events(ID) == list(mine)
+
+
+async def test_an_unknown_conversation_cannot_be_exported():
+    with pytest.raises(StoreError, match="no conversation 'c'"):
+        await export_conversation(MemoryStore(), "c")
