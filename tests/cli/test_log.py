@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.command_line import DESK, write_team
+from tests.support.postgres import postgres, postgres_url  # noqa: F401
 
 DB = ("--db", "desk.db")
 
@@ -99,3 +100,11 @@ def test_an_unknown_conversation_is_an_error(stored):
     for how in ([], ["--json"], ["--mermaid"], ["--export"], ["--delete"]):
         assert "no conversation 'third'" in stored("log", *DB, "third", *how).error
     assert "--db" in stored("log").error
+
+
+def test_db_may_be_a_postgresql_url(batonpass, postgres_url):  # noqa: F811
+    db = ("--db", postgres_url)
+    assert batonpass("log", *db).code == 2  # Reading makes no tables.
+    assert batonpass("run", DESK, "I want a refund", *db, "-c", "c").code == 0
+    assert batonpass("run", DESK, "1042", *db, "-c", "c").code == 0
+    assert "user → billing: 1042" in batonpass("log", *db, "c").out

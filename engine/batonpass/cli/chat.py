@@ -49,6 +49,8 @@ def command(
     """Talk to a team, and see each transfer and tool call."""
     from batonpass.cli.playing import failure, playing
 
+    if sys.stdin is None:
+        raise CommandRefused("chat reads standard input, which is closed. Use run instead.")
     runner = load_runner(team, model=model, base_url=base_url, db=db)
     id = os.urandom(6).hex() if conversation is None else conversation
     screen, failed = _Screen(verbose), False

@@ -128,7 +128,7 @@ def _only(*inputs: cmd.Command | None) -> cmd.Command:
 
 def _read_stdin() -> str:
     limit = 4 * MAX_MESSAGE  # No character takes more than four bytes.
-    data = sys.stdin.buffer.read(limit + 1)
+    data = sys.stdin.buffer.read(limit + 1) if sys.stdin else b""
     if len(data) > limit:
         raise CommandRefused(f"The message is over the limit of {MAX_MESSAGE:,} characters.")
     try:
