@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import logging
+import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
@@ -10,8 +14,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from batonpass.cli.importing import explain
 from batonpass.cli.loading import BaseUrlOption, ModelOption, load_runner
-from batonpass.cli.terminal import safe
+from batonpass.cli.terminal import show
 from batonpass.core.errors import BatonpassError, TeamError
 
 if TYPE_CHECKING:
@@ -19,6 +24,7 @@ if TYPE_CHECKING:
     from batonpass.runtime.runner import Runner
 
 FAILURES_SHOWN = 5
+WARNINGS_SHOWN = 10
 
 
 class Approvals(StrEnum):
@@ -58,9 +64,6 @@ def command(
 
     Tools really run. Conversations stay in memory, and Ctrl-C keeps what is done.
     """
-    import sys
-    from contextlib import redirect_stdout
-
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
@@ -83,8 +86,8 @@ def command(
             runners, notes = _rearranged(loaded[0])
         if console.is_terminal:  # Said now as well, while a typo has cost nothing.
             for note in unknown_names(runners.values(), read):
-                print(f"warning: {safe(note)}")
-        with progress:
+                show(f"warning: {note}", "yellow", file=sys.stderr)
+        with progress, _warnings_once():
             bar = progress.add_task("Comparing", total=len(read) * len(runners) * repeats)
             comparison = compare_sync(
                 runners,
@@ -107,9 +110,31 @@ def command(
             raise BatonpassError(
                 f"Cannot write the report to {report}: {error.strerror}."
             ) from None
-        print(f"Wrote {safe(str(report))}", file=sys.stderr)
+        show(f"Wrote {report}", file=sys.stderr)
     if comparison.interrupted:
         raise typer.Exit(130)
+
+
+@contextmanager
+def _warnings_once() -> Iterator[None]:
+    """One fault in a tool or a model would otherwise print its traceback for every case."""
+    logger, seen = logging.getLogger("batonpass"), set[str]()
+
+    def tell(record: logging.LogRecord) -> bool:
+        error = record.exc_info[1] if record.exc_info else None
+        text = record.getMessage()
+        if error:  # A failed model call's message would only repeat the error.
+            text = explain(error) if record.module == "model_call" else f"{text} {explain(error)}"
+        if text not in seen and len(seen) < WARNINGS_SHOWN:
+            seen.add(text)
+            show(f"warning: {text}", "yellow", file=sys.stderr)
+        return False
+
+    logger.addFilter(tell)
+    try:
+        yield
+    finally:
+        logger.removeFilter(tell)
 
 
 def _check_report(report: Path) -> None:
@@ -152,17 +177,15 @@ def _show(comparison: Comparison) -> None:
         for team, row in zip(comparison.teams, figures.rows, strict=True):
             chosen = team.name == comparison.recommended
             table.add_row(*map(Text, row), style="green" if chosen else None)
-        console.print(Text(figures.title, "bold"), table, "", sep="\n")
+        show(figures.title, "bold")
+        console.print(table, "")
     failed = [trial for trial in comparison.trials if not trial.passed]
     if failed:
-        more = f", of which {FAILURES_SHOWN} are shown" * (len(failed) > FAILURES_SHOWN)
-        console.print(
-            Text(f"{plural(len(failed), 'failing run')}{more}; --report has traces", "bold")
-        )
-        # Spread over the whole list, so that one team does not fill it.
-        for trial in failed[:: max(len(failed) // FAILURES_SHOWN, 1)][:FAILURES_SHOWN]:
-            console.print(Text(line(f"{trial.team}, {trial.case.name}: {trial.failures[0]}", 240)))
-        console.print()
+        show(f"{plural(len(failed), 'failing run')}; --report gives every trace", "bold")
+        one_a_case = {trial.case.name: trial for trial in failed}
+        for trial in list(one_a_case.values())[:FAILURES_SHOWN]:
+            show(line(f"{trial.team}, {trial.case.name}: {trial.failures[0]}", 240))
+        show("")
     for note in comparison.notes:
-        console.print(Text(safe(note), "dim"))
-    console.print(Text(safe(comparison.verdict), "bold"))
+        show(note, "dim")
+    show(comparison.verdict, "bold")

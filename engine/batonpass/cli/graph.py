@@ -1,11 +1,14 @@
 """`batonpass graph`: who is in a team, and who can transfer to whom."""
 
+import sys
+from contextlib import redirect_stdout
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
 from batonpass.cli.loading import TeamArgument, load_runner
+from batonpass.cli.terminal import show
 
 
 class Format(StrEnum):
@@ -25,4 +28,10 @@ def command(
     from batonpass.diagrams import team_graph, to_dot, to_mermaid, to_svg, to_tree
 
     draw = {"tree": to_tree, "mermaid": to_mermaid, "dot": to_dot, "svg": to_svg}[format]
-    print(draw(team_graph(load_runner(team, needs_model=False))))
+    # Whatever the team's file prints must not reach the program that this is piped into.
+    with redirect_stdout(sys.stderr):
+        graph = team_graph(load_runner(team, needs_model=False))
+    if format is Format.tree:
+        show(draw(graph))
+    else:
+        typer.echo(draw(graph).encode())  # These formats are UTF-8, whatever the locale.

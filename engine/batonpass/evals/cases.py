@@ -4,12 +4,13 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
 from difflib import get_close_matches
 from itertools import product, zip_longest
 from os import PathLike
 from pathlib import Path
+from unicodedata import normalize
 
 from batonpass.core.errors import BatonpassError, listed, suggest
 from batonpass.core.text import clean
@@ -85,19 +86,30 @@ def read_cases(path: str | PathLike[str]) -> list[Case]:
 
 def _lines(data: bytes) -> list[str]:
     try:
-        return io.StringIO(data.decode("utf-8-sig"), newline=None).readlines()
+        lines = io.StringIO(data.decode("utf-8-sig"), newline=None).readlines()
     except UnicodeDecodeError as error:
         raise _BadLine(
             error.object.count(b"\n", 0, error.start) + 1,
             'this is not UTF-8 text. Save the file as UTF-8; in Excel, choose "CSV UTF-8".',
         ) from None
+    if lines and lines[0].startswith("```"):
+        raise _BadLine(1, "this is a Markdown fence. Delete it, and the one that closes it.")
+    return lines
 
 
 def _group(rows: Iterable[Row]) -> list[Case]:
     turns: dict[str | int, list[Turn]] = {}
+    spelt: dict[str, str] = {}
     for line, row in rows:
         if not row.get("input"):
             raise _BadLine(line, "the input is empty. Give the user's message, or delete the line.")
+        name = row.get("case", "")
+        if (earlier := spelt.setdefault(folded(name).rstrip(".,;"), name)) != name and earlier:
+            raise _BadLine(
+                line,
+                f"the case {name!r} is almost {earlier!r}. Spell them alike if they are one "
+                "conversation, or rename one.",
+            )
         turn = Turn(
             row["input"],
             expect_agent=row.get("expect_agent") or None,
@@ -105,16 +117,28 @@ def _group(rows: Iterable[Row]) -> list[Case]:
             expect_tool=row.get("expect_tool") or None,
             line=line,
         )
-        turns.setdefault(row.get("case") or len(turns) + 1, []).append(turn)
+        turns.setdefault(name or len(turns) + 1, []).append(turn)
     return [
         Case(key if isinstance(key, str) else f"#{key}", tuple(found))
         for key, found in turns.items()
     ]
 
 
+def folded(text: str) -> str:
+    """`text` without differences of letter case, width, apostrophe and white space."""
+    plain = normalize("NFKC", text).casefold().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'")
+    return " ".join(plain.split())
+
+
+def meant(name: str, known: Collection[str]) -> str:
+    """The one known name that `name` spells loosely, as a spreadsheet's capital does; or `name`."""
+    alike = [] if name in known else [other for other in known if folded(other) == folded(name)]
+    return alike[0] if len(alike) == 1 else name
+
+
 def _plain(name: str) -> str:
     """A column's name without what people vary: letter case, spaces and punctuation."""
-    return re.sub(r"[\W_]", "", name).casefold()
+    return re.sub(r"[\W_]", "", folded(name))
 
 
 KNOWN = {_plain(column): column for column in COLUMNS}
@@ -140,6 +164,8 @@ def _json_rows(lines: list[str]) -> Iterator[Row]:
     for line, text in enumerate(lines, 1):
         if not text.strip():
             continue
+        if text.lstrip().startswith(("[", "#", "//")):
+            raise _BadLine(line, "JSON Lines has no list or comment. Write one object a line.")
         try:
             # Numbers stay as typed, since "expect_text": 19.90 must not become 19.9.
             pairs = json.loads(text, object_pairs_hook=tuple, parse_int=str, parse_float=str)
@@ -215,7 +241,7 @@ def _find_header(lines: list[str]) -> tuple[int, str]:
         )
     index, delimiter = max(ranks, key=ranks.__getitem__)
     if delimiter not in lines[index]:
-        return index, "\0"  # With one column, a comma or a semicolon is part of the message.
+        return index, "\x1f"  # With one column, a comma or a semicolon is part of the message.
     width = len(lines[index].split(delimiter))
     for above in filled[: filled.index(index)]:
         cells = [cell for cell in lines[above].split(delimiter) if cell.strip()]

@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import product
 from os import PathLike
-from typing import TypeAlias, get_args
+from typing import Literal, TypeAlias, get_args
 
 import anyio
 
 from batonpass.core.agent import Agent
 from batonpass.core.errors import BatonpassError, suggest
 from batonpass.core.pattern import Pattern
-from batonpass.evals.cases import Case, CaseError, read_cases
+from batonpass.evals.cases import Case, CaseError, meant, read_cases
 from batonpass.evals.comparison import Comparison, conclude
-from batonpass.evals.trial import Approvals, Trial, play
+from batonpass.evals.trial import Approvals, Trial, names_in, play
 from batonpass.runtime.runner import Runner
 from batonpass.stores.memory import MemoryStore
 
@@ -139,15 +139,15 @@ class Contest:
 def unknown_names(runners: Iterable[Runner], cases: Sequence[Case]) -> Iterator[str]:
     """A note on each expected agent or tool that no team has, since that is usually a typo."""
     teams = [runner._team for runner in runners]
-    agents = [agent for team in teams for agent in team.agents.values()]
-    known = {"tool": {name for agent in agents for name in agent._tools}}
+    kinds: list[Literal["agent", "tool"]] = ["tool"]
     if any(len(team.agents) > 1 for team in teams):
-        known["agent"] = {seat.name for team in teams for seat in team.seats.values()}
+        kinds.append("agent")
+    known = {kind: {name for team in teams for name in names_in(team, kind)} for kind in kinds}
     seen = set()
     for case in cases:
         for turn, kind in product(case.turns, known):
             name = turn.expect_tool if kind == "tool" else turn.expect_agent
-            if name and name not in known[kind] and (kind, name) not in seen:
+            if name and meant(name, known[kind]) not in known[kind] and (kind, name) not in seen:
                 seen.add((kind, name))
                 where = f"Line {turn.line}" if turn.line else f"Case {case.name!r}"
                 hint = suggest(name, sorted(known[kind]))

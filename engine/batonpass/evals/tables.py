@@ -71,7 +71,7 @@ def amount(value: float | None) -> str:
 
 
 def _seconds(value: float) -> str:
-    return f"{value:.2f} s" if value >= 1 else f"{amount(value * 1000)} ms"
+    return f"{value:.2f} s" if value >= 1 else f"{value * 1000:.{int(value < 0.01)}f} ms"
 
 
 def _interval(gap: Difference | None, write: Callable[[float], str]) -> str:

@@ -5,14 +5,13 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
-from unicodedata import normalize
 
 from batonpass.core.commands import Approve, Command, Reject
 from batonpass.core.errors import listed
 from batonpass.core.events import Event
 from batonpass.core.team import Team
 from batonpass.core.text import clean
-from batonpass.evals.cases import Case, Turn
+from batonpass.evals.cases import Case, Turn, folded, meant
 from batonpass.runtime.result import Result, RunFailed
 from batonpass.runtime.runner import Runner
 
@@ -72,18 +71,25 @@ async def _converse(runner: Runner, id: str, text: str, approvals: Approvals) ->
         input = (Approve if approvals == "approve" else Reject)(result.approvals[0].id)
 
 
+def names_in(team: Team, kind: Literal["agent", "tool"]) -> set[str]:
+    if kind == "tool":
+        return {name for agent in team.agents.values() for name in agent._tools}
+    return {seat.entry.name for seat in team.seats.values()}
+
+
 def _unmet(team: Team, turn: Turn, results: Sequence[Result]) -> Iterator[str]:
     last, events = results[-1], [event for result in results for event in result.events]
     if last.status in ("failed", "stopped", "cancelled"):
         yield f"the turn ended {last.status}: {last.reason}"
     waiting = f" ({last.approvals[0].tool} waits for approval)" if last.approvals else ""
-    if turn.expect_agent and (len(team.agents) > 1 or turn.expect_agent in team.humans):
+    agent = turn.expect_agent and meant(turn.expect_agent, names_in(team, "agent"))
+    if agent and (len(team.agents) > 1 or agent in team.humans):
         active = dict.fromkeys(
             event.target if event.type == "transferred" else event.agent
             for event in events
             if event.type == "transferred" or event.type == "user_message"
         )
-        if turn.expect_agent not in active:
+        if agent not in active:
             yield f"{turn.expect_agent!r} was not active, only {listed(active)}{waiting}"
     if turn.expect_tool:
         succeeded = dict.fromkeys(
@@ -91,14 +97,9 @@ def _unmet(team: Team, turn: Turn, results: Sequence[Result]) -> Iterator[str]:
             for event in events
             if event.type == "tool_finished" and event.status in ("ok", "transferred")
         )
-        if turn.expect_tool not in succeeded:
+        if meant(turn.expect_tool, names_in(team, "tool")) not in succeeded:
             others = f", only {listed(succeeded)} did" if succeeded else ""
             yield f"{turn.expect_tool!r} did not succeed{others}{waiting}"
-    if turn.expect_text and _folded(turn.expect_text) not in _folded(last.reply or ""):
-        where = "the reply" if last.reply else f"the turn ended {last.status}, so it"
+    if turn.expect_text and folded(turn.expect_text) not in folded(last.reply or ""):
+        where = "the reply" if last.reply else f"a turn that ends {last.status}"
         yield f"{where} does not say {turn.expect_text!r}{waiting}"
-
-
-def _folded(text: str) -> str:
-    """Letter case, composed accents and the kind of white space make no difference."""
-    return " ".join(normalize("NFC", text.casefold()).split())
