@@ -47,7 +47,7 @@ async def call_model(scene: Scene, frame: Frame) -> fx.Report:
 
         menu = menu_for(seat, frame, await disabled_targets(scene, seat, frame))
         request = await request_for(scene, agent, frame, menu)
-        on_text = _streamer(scene, frame) if scene.publish else None
+        on_text = _streamer(scene, frame, scene.publish) if scene.publish else None
         return await _answer(scene, frame, agent, menu, request, bill, on_text)
     except Refuse as refusal:
         return fx.ModelErred(frame.id, bill, clip(f"a hook refused: {refusal}"), "stopped")
@@ -158,27 +158,29 @@ def _charge(scene: Scene, bill: fx.Bill, usage: Tokens | None) -> None:
             bill["cost"] = cost_of(usage, price)
 
 
-def _streamer(scene: Scene, frame: Frame) -> Callable[[str], None]:
+def _streamer(
+    scene: Scene, frame: Frame, publish: Callable[[ev.Event], None]
+) -> Callable[[str], None]:
     to_user = speaks(scene.setup.team, scene.conversation.state, frame)
     scene.streamed = ""
 
     def on_text(text: str) -> None:
-        text = clean(text)
+        state, text = scene.conversation.state, clean(text)
         if to_user:
             scene.streamed += text
-        publish_text(scene, frame.agent, frame.id, text, to_user, scene.conversation.state.seq)
-
-    return on_text
-
-
-def publish_text(scene: Scene, agent: str, frame: int, text: str, to_user: bool, seq: int) -> None:
-    if scene.publish:
-        turn, at = scene.conversation.state.turn, time.time()
-        scene.publish(
+        publish(
             ev.TextDelta(
-                seq=seq, turn=turn, agent=agent, frame=frame, at=at, text=text, to_user=to_user
+                seq=state.seq,
+                turn=state.turn,
+                agent=frame.agent,
+                frame=frame.id,
+                at=time.time(),
+                text=text,
+                to_user=to_user,
             )
         )
+
+    return on_text
 
 
 def _storable(native: Native | None) -> Native | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -51,17 +52,42 @@ def usage_of(events: Iterable[ev.Event], by_agent: bool = True) -> Usage:
 
 
 def trace_of(events: Sequence[ev.Event]) -> list[str]:
-    """Who had control, in order, ending with "user" if the user got a reply."""
-    trace: list[str] = []
+    """Who had control, in order. Branches that ran side by side stand as `(a | b)`."""
+    steps: list[Any] = []
+    lanes: dict[int, list[Any]] = {}  # by frame, the steps of the parallel branch that it is in
+    forks: dict[int, list[list[Any]]] = {}  # by frame, the branches that it waits for
+    callers: dict[int, int] = {}
     for event in events:
-        if event.type == "transferred" or event.type == "returned":
-            if not trace or trace[-1] != event.source:
-                trace.append(event.source)
-            trace.append(event.target)
-        elif event.type in ("user_message", "model_called", "replied", "human_replied"):
-            trace += [] if trace else [event.agent]
-            trace += ["user"] if event.type in ("replied", "human_replied") else []
-    return trace
+        lane = lanes.get(event.frame, steps)
+        lane += [] if lane else [event.agent]
+        if event.type == "transferred":
+            if event.kind in ("delegation", "branch"):
+                callers[event.seq] = event.frame
+            elif event.frame in callers:
+                callers[event.seq] = callers[event.frame]
+            if event.parallel:
+                if event.frame not in forks:
+                    forks[event.frame] = []
+                    lane += [forks[event.frame], event.source]
+                forks[event.frame].append(lane := [])
+            lane.append(event.target)
+            lanes[event.seq] = lane
+            if event.position is None:
+                break  # The returns that follow only tidy up.
+        elif event.type == "returned" and lane is lanes.get(callers.get(event.frame, 0), steps):
+            lane += [] if lane[-1] == event.target else [event.target]
+        elif event.type == "model_called":
+            forks.pop(event.frame, None)
+        elif event.type == "replied" or event.type == "human_replied":
+            lane.append("user")
+    return _spell(steps)
+
+
+def _spell(steps: list[Any]) -> list[str]:
+    def group(branches: list[list[Any]]) -> str:
+        return f"({' | '.join(' → '.join(_spell(branch)) for branch in branches)})"
+
+    return [step if isinstance(step, str) else group(step) for step in steps]
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ from batonpass.runtime.hooks import Chain, Hooks, resolved
 from batonpass.runtime.result import Result, RunFailed, result_of
 from batonpass.runtime.scene import Scene, Setup, logger
 from batonpass.runtime.stream import Stream
-from batonpass.runtime.turn import Turn
+from batonpass.runtime.turn import Turn, relay
 from batonpass.stores.memory import MemoryStore
 from batonpass.stores.protocol import Lease, Store
 
@@ -246,8 +246,7 @@ class Runner:
         if events[-1].type != "turn_ended":
             return []
         if publish:
-            for event in events:
-                publish(event)
+            relay(events, publish)
         return events
 
     def _keep(self, conversation: Conversation) -> None:

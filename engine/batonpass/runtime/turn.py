@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 
 import anyio
@@ -16,7 +17,7 @@ from batonpass.core.draft import UNKNOWN
 from batonpass.core.state import pending
 from batonpass.core.tools import ToolContext
 from batonpass.runtime.hooks import resolved
-from batonpass.runtime.model_call import call_model, publish_text
+from batonpass.runtime.model_call import call_model
 from batonpass.runtime.scene import Scene, logger
 from batonpass.runtime.tool_call import call_tool
 from batonpass.stores.protocol import Lease
@@ -96,13 +97,8 @@ class Turn:
 
     async def _announce(self, events: list[ev.Event]) -> None:
         scene, hooks = self._scene, self._scene.setup.hooks
-        # The closing of a crashed turn is stored with this one, but is no part of it.
-        for event in (event for event in events if event.turn == events[-1].turn):
-            if event.type == "replied" and event.text.strip() not in scene.streamed:
-                # Every reply reaches the user as text, also one that could not stream.
-                publish_text(scene, event.agent, event.frame, event.text, True, event.seq - 1)
-            if scene.publish:
-                scene.publish(event)
+        if scene.publish:
+            relay(events, scene.publish, scene.streamed)
         for event in events:
             for hook in hooks.on_event + hooks.after_transfer * (event.type == "transferred"):
                 context = ToolContext(scene.deps, scene.conversation.id, event.agent)
@@ -112,6 +108,16 @@ class Turn:
                     logger.exception("A hook raised on event %d.", event.seq)
         if scene.publish:
             await anyio.lowlevel.cancel_shielded_checkpoint()
+
+
+def relay(events: list[ev.Event], publish: Callable[[ev.Event], None], streamed: str = "") -> None:
+    """Pass stored events to a stream. A reply that was not `streamed` goes out as text first."""
+    # The closing of a crashed turn is stored with the next one, but is no part of it.
+    for event in (event for event in events if event.turn == events[-1].turn):
+        if event.type == "replied" and event.text.strip() not in streamed:
+            same = event.model_dump(include={"turn", "agent", "frame", "at", "text"})
+            publish(ev.TextDelta(**same, seq=event.seq - 1, to_user=True))
+        publish(event)
 
 
 def sole(group: BaseExceptionGroup[BaseException]) -> BaseException:

@@ -1,0 +1,236 @@
+import time
+
+import anyio
+import pytest
+
+from batonpass import (
+    Agent,
+    Approve,
+    Budget,
+    CommandRefused,
+    Limits,
+    Member,
+    Reject,
+    Resume,
+    TakeOver,
+    call,
+    tool,
+    transfer,
+)
+from batonpass_patterns import Handoff, Parallel, Supervisor
+from tests.support.play import A, B, C, Play, recorder
+
+
+def desk(*replies, **options):
+    refund, runs = recorder("refund", approval=True)
+    return Play(
+        Agent("a", tools=[refund]), {"a": [call("refund", value=500), *replies]}, **options
+    ), runs
+
+
+def refused(play, command, message):
+    before = play.log
+    with pytest.raises(CommandRefused, match=message):
+        play(command)
+    assert play.log == before
+
+
+def later(monkeypatch, seconds):
+    now = time.time
+    monkeypatch.setattr(time, "time", lambda: now() + seconds)
+
+
+def test_a_call_two_levels_down_is_approved_from_another_runner():
+    refund, runs = recorder("refund", approval=True)
+    team = Supervisor(A, [Supervisor(B, [Agent("c", tools=[refund])])])
+    script = {
+        "a": [transfer("b"), "A"],
+        "b": [transfer("c"), "B"],
+        "c": [call("refund", value=500), "C"],
+    }
+    play = Play(team, script)
+    paused = play()
+    (approval,) = paused.approvals
+    assert (paused.status, paused.owner, paused.reply, runs) == ("paused", "a", None, [])
+    assert (approval.agent, approval.tool, approval.arguments) == ("c", "refund", {"value": 500})
+    play.restart()
+    assert (play.state.approvals, play.state.active, play.state.status) == (
+        (approval,),
+        ("c",),
+        "paused",
+    )
+    done = play(Approve(approval.id))
+    assert (done.trace, done.usage.model_calls, runs) == ("c → b → a → user", 3, [500])
+    refused(play, Approve(approval.id), "is not pending")
+
+
+def test_a_rejection_reaches_the_model_with_its_reason():
+    play, runs = desk("sorry")
+    id = play().approvals[0].id
+    assert (play(Reject(id, "Too much.")).reply, runs) == ("sorry", [])
+    assert play.results("a") == ["Not run: it was not approved. Too much."]
+    assert play.of("approval_decided")[0].decision == "rejected"
+
+
+def test_a_transfer_beside_a_gated_tool_waits_for_it():
+    (refund, _), (lookup, looked) = recorder("refund", approval=True), recorder()
+    script = {"a": [transfer("b") + call("refund") + call("lookup")], "b": ["ok"]}
+    play = Play(Handoff(Agent("a", tools=[refund, lookup]), [B]), script)
+    paused = play()
+    assert (paused.owner, play.of("transferred"), looked) == ("a", [], [0])
+    assert play(Approve(paused.approvals[0].id)).trace == "a → b → user"
+
+
+def test_a_failure_after_the_approved_call_does_not_repeat_it():
+    play, runs = desk(OSError(), "refunded")
+    id = play().approvals[0].id
+    assert play(Approve(id)).status == "failed"
+    refused(play, Approve(id), "is not pending")
+    assert (play(Resume()).reply, runs, play.seen("a")[-1]) == (
+        "refunded",
+        [500],
+        ("tool", "found"),
+    )
+
+
+def test_racing_approvals_run_the_tool_once():
+    play, runs = desk("done")
+    id, statuses = play().approvals[0].id, []
+
+    async def approve():
+        try:
+            statuses.append((await play.runner.run(Approve(id), conversation="c")).status)
+        except CommandRefused:
+            statuses.append("refused")
+
+    async def race():
+        async with anyio.create_task_group() as tasks:
+            for _ in range(20):
+                tasks.start_soon(approve)
+
+    anyio.run(race)
+    assert (runs, sorted(statuses)) == ([500], ["refused"] * 19 + ["replied"])
+
+
+def test_a_new_message_voids_the_request_and_a_late_approval_changes_nothing():
+    refund, runs = recorder("refund", approval=True)
+    play = Play(
+        Handoff(Agent("a", tools=[refund]), [B]),
+        {"a": [call("refund"), transfer("b")], "b": ["ok"]},
+    )
+    id = play().approvals[0].id
+    assert play("cancel that").owner == "b"
+    assert play.seen("a")[-2:] == [
+        ("tool", "Not run: the user sent a new message."),
+        ("user", "cancel that"),
+    ]
+    refused(play, Approve(id), "decided, void or unknown")
+    assert (runs, play.state.owner, play.of("approval_decided")[0].decision) == ([], "b", "void")
+
+
+def test_a_takeover_voids_the_request():
+    play, _ = desk()
+    id = play().approvals[0].id
+    play(TakeOver("supervisor"))
+    refused(play, Approve(id), "is not pending")
+
+
+def test_an_id_approves_nothing_in_another_conversation():
+    first, second = desk()[0], desk()[0]
+    id = first().approvals[0].id
+    second()
+    refused(second, Approve(id), "is not pending")
+
+
+def test_resume_repeats_a_pause_until_the_request_expires(monkeypatch):
+    play, runs = desk("it expired", approval_expiry=600)
+    (approval,) = play().approvals
+    assert approval.expires == play.log[-1].at + 600
+    assert play(Resume()).approvals == [approval]
+    later(monkeypatch, 600)
+    refused(play, Approve(approval.id), "has expired")
+    assert (play(Resume()).reply, runs) == ("it expired", [])
+    assert play.results("a") == ["Not run: it was not approved. The request expired."]
+
+
+def test_limits_carry_on_over_a_pause():
+    play, runs = desk("never said", limits=Limits(model_calls=1))
+    assert (play(Approve(play().approvals[0].id)).status, runs) == ("stopped", [500])
+
+
+def test_time_spent_waiting_for_a_person_is_not_counted(monkeypatch):
+    agent = Agent("a", tools=[recorder("refund", approval=True)[0]], budget=Budget(seconds=100))
+    play = Play(agent, {"a": [call("refund"), "done"]}, limits=Limits(seconds=100))
+    id = play().approvals[0].id
+    later(monkeypatch, 3600)
+    assert play(Approve(id)).reply == "done"
+
+
+def test_parallel_branches_are_decided_one_by_one():
+    refund, runs = recorder("refund", approval=True)
+    team = Parallel([Agent("a", tools=[refund]), Agent("b", tools=[refund]), C])
+    play = Play(
+        team, {"a": [call("refund", value=1), "A"], "b": [call("refund", value=2), "B"], "c": ["C"]}
+    )
+    first, second = play().approvals
+    assert (play(Approve(second.id)).approvals, runs) == ([first], [2])
+    assert (play(Reject(first.id)).reply, runs) == ("[a]\nA\n\n[b]\nB\n\n[c]\nC", [2])
+
+
+@pytest.mark.parametrize("reply", [transfer("b"), call("escalate")])
+@pytest.mark.parametrize(("decision", "replier"), [(Approve, "b"), (Reject, "a")])
+def test_a_transfer_can_need_approval_whoever_asks_for_it(reply, decision, replier):
+    escalate, _ = recorder("escalate", transfer("b"), transfers=["b"])
+    team = Handoff(Agent("a", tools=[escalate]), [Member(B, approval=True)])
+    play = Play(team, {"a": [reply, "A"], "b": ["B"]})
+    (approval,) = play().approvals
+    assert (approval.tool, approval.arguments) == ("transfer_to_agent", {"agent_name": "b"})
+    assert play(decision(approval.id)).replied_by == replier
+
+
+@pytest.mark.parametrize(("mode", "returned"), [("tool", ["c"]), ("transfer", [])])
+def test_a_gated_delegation_holds_up_later_ones_only_if_they_run_in_order(mode, returned):
+    both = (
+        call("b", task="x") + call("c", task="y")
+        if mode == "tool"
+        else transfer("b") + transfer("c")
+    )
+    play = Play(
+        Supervisor(A, [Member(B, approval=True), C], mode=mode),
+        {"a": [both, "ok"], "b": ["B"], "c": ["C"]},
+    )
+    id = play().approvals[0].id
+    assert [event.source for event in play.of("returned")] == returned
+    assert (play(Approve(id)).reply, play.results("a")) == ("ok", ["B", "C"])
+
+
+@pytest.mark.parametrize(
+    ("approval", "status"),
+    [
+        (lambda amount, **_: amount > 100, "paused"),
+        (lambda amount: amount > 1000, "replied"),
+        (lambda ctx, currency: (ctx.deps, currency) != ("shop", "EUR"), "replied"),
+        (lambda missing: False, "paused"),
+    ],
+)
+def test_approval_may_be_a_function_of_the_validated_arguments(approval, status):
+    @tool(approval=approval)
+    def refund(ctx, amount: float, currency: str = "EUR"): ...
+
+    play = Play(Agent("a", tools=[refund]), {"a": [call("refund", amount="500"), "ok"]})
+    assert play(deps="shop").status == status
+
+
+def test_a_crashed_turn_must_be_resumed_before_a_decision():
+    play, _ = desk("ok")
+    id = play().approvals[0].id
+    play.restart(crash_after="approval_requested")
+    refused(play, Approve(id), "Send Resume")
+    assert play(Resume()).approvals[0].id == id
+
+
+def test_an_approved_tool_that_the_team_has_lost_does_not_run():
+    play, _ = desk("ok")
+    id = play().approvals[0].id
+    play.restart(team=A)
+    assert (play(Approve(id)).reply, play.results("a")) == ("ok", ["refund is not available here."])

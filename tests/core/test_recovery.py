@@ -1,0 +1,159 @@
+import pytest
+
+from batonpass import (
+    Agent,
+    Approve,
+    CommandRefused,
+    GiveBack,
+    Limits,
+    Resume,
+    Send,
+    TakeOver,
+    call,
+    tool,
+    transfer,
+)
+from batonpass_patterns import Handoff, Parallel, Router, Supervisor
+from tests.support.play import A, B, C, Play, recorder
+
+
+def crashed_in_a_tool(idempotent):
+    keys = []
+
+    @tool(idempotent=idempotent)
+    async def pay(ctx):
+        keys.append(ctx.idempotency_key)
+
+    script = {"a": [transfer("b"), "lost", "A", "A2"], "b": [call("pay"), "lost", "B"]}
+    play = Play(Supervisor(A, [Agent("b", tools=[pay])]), script)
+    play(message_id="m1")
+    play.restart(crash_after="tool_started")
+    return play, keys
+
+
+def test_resume_closes_a_started_call_as_unknown_and_finishes_the_same_turn():
+    play, keys = crashed_in_a_tool(idempotent=False)
+    assert (play.state.running, play.state.status) == (True, None)
+    result = play(Resume())
+    assert (result.reply, len(keys), play.state.turns) == ("A", 1, 1)
+    assert play.of("tool_finished")[0].status == "unknown"
+    assert play.results("b")[0].startswith("Outcome unknown")
+
+
+def test_resume_runs_an_idempotent_tool_again_with_its_key():
+    play, keys = crashed_in_a_tool(idempotent=True)
+    play(Resume())
+    assert (keys, play.results("b")) == ([keys[0]] * 2, ["Done."])
+
+
+def test_a_new_message_closes_a_crashed_turn_and_runs_nothing_again():
+    play, keys = crashed_in_a_tool(idempotent=True)
+    result = play("hello?", message_id="m2")
+    assert [event.status for event in play.of("turn_ended")] == ["cancelled", "replied"]
+    assert (len(keys), {event.turn for event in [*result.events, *play.streamed]}) == (1, {2})
+    assert play("hello", message_id="m1").status == "cancelled"
+    assert play("hello?", message_id="m2") == result
+
+
+def test_sending_a_crashed_message_again_resumes_it():
+    play, keys = crashed_in_a_tool(idempotent=False)
+    assert (play("hello", message_id="m1").reply, len(keys)) == ("A", 1)
+    assert len(play.of("user_message")) == 1
+
+
+def test_a_repeated_message_id_gives_the_first_result_and_runs_nothing():
+    play = Play(A, {"a": ["one", "two"]})
+    first = play(message_id="m1")
+    play(message_id="m2")
+    play.restart()
+    assert play("other words", message_id="m1") == first
+    assert (play.to_user, len(play.model.requests)) == ("one", 2)
+
+
+def test_an_answer_that_was_stored_is_delivered_without_another_model_call():
+    play = Play(A, {"a": ["stored"]})
+    play()
+    play.restart(crash_after="model_replied")
+    assert (play(Resume()).reply, play.model.requests) == ("stored", [])
+
+
+def test_a_turn_that_crashed_after_its_reply_is_closed_as_replied():
+    play = Play(A, {"a": ["one", "two"]})
+    play()
+    play.restart(crash_after="replied")
+    play()
+    assert [event.status for event in play.of("turn_ended")] == ["replied", "replied"]
+
+
+def test_resume_after_a_stop_tries_again_with_fresh_limits():
+    play = Play(Handoff(A, [B]), {"a": [transfer("b")], "b": ["ok"]}, limits=Limits(model_calls=1))
+    assert play().status == "stopped"
+    assert (play(Resume()).trace, play.request("b").user_text) == ("b → user", "hello")
+    with pytest.raises(CommandRefused, match="the last turn ended 'replied'"):
+        play(Resume())
+
+
+@pytest.mark.parametrize(
+    ("input", "message"),
+    [
+        (Resume(), "there is no turn yet"),
+        ("", "The message is empty"),
+        ("a\ud800", "lone surrogate"),
+        ("x" * 1_000_001, "1,000,001 characters; the limit is 1,000,000"),
+        (Send(None), "must be text, not NoneType"),
+        (42, "neither text nor a command"),
+    ],
+    ids=range(6),
+)
+def test_bad_input_is_refused_before_anything_runs(input, message):
+    play = Play(A, {})
+    with pytest.raises(CommandRefused, match=message):
+        play(input)
+    assert (play.log, play.model.requests) == ([], [])
+
+
+@pytest.mark.parametrize("team", [Handoff(A, [C]), Supervisor(A, [B]), A])
+def test_a_lost_owner_is_replaced_by_the_entry_agent_in_a_recorded_event(team):
+    play = Play(Handoff(A, [B]), {"a": [transfer("b"), "A"], "b": ["B"]})
+    play()
+    play.restart(team=team)
+    moved = play().events[0]
+    assert (moved.type, moved.kind, moved.source, moved.target) == (
+        "transferred",
+        "reset",
+        "b",
+        "a",
+    )
+
+
+def test_an_owner_who_has_only_moved_keeps_the_conversation():
+    play = Play(Handoff(A, [B]), {"a": [transfer("b")], "b": ["B", "still me"]})
+    play()
+    play.restart(team=Handoff(A, [Handoff(C, [B])]))
+    assert play().reply == "still me"
+
+
+@pytest.mark.parametrize("input", ["hello", Resume()])
+@pytest.mark.parametrize(
+    "team",
+    [Supervisor(A, [C]), Supervisor(A, [Router(B, [C])]), Supervisor(A, [Parallel([C], name="b")])],
+)
+def test_a_lost_paused_agent_voids_its_request(input, team):
+    refund, runs = recorder("refund", approval=True)
+    play = Play(
+        Supervisor(A, [Agent("b", tools=[refund])]),
+        {"a": [transfer("b"), "A"], "b": [call("refund")]},
+    )
+    id = play().approvals[0].id
+    play.restart(team=team)
+    with pytest.raises(CommandRefused, match="the team has changed"):
+        play(Approve(id))
+    assert (play(input).reply, runs, play.of("transferred")[-1].kind) == ("A", [], "reset")
+
+
+def test_a_crash_in_a_lost_agent_is_closed_with_a_recorded_move():
+    play, _ = crashed_in_a_tool(idempotent=True)
+    play.restart(team=C)
+    play(TakeOver("staff"))
+    assert [event.kind for event in play.of("transferred")] == ["delegation", "reset", "takeover"]
+    assert play(GiveBack()).owner == "c"
