@@ -52,3 +52,8 @@ async def test_what_an_endpoint_cannot_take_is_named_to_the_model_and_in_the_log
     assert text.count("which you cannot open") == 2
     assert "photo.png" in text
     assert "cannot send 'photo.png'" in caplog.text
+
+
+async def test_a_text_file_that_cannot_be_decoded_does_not_fail_the_conversation():
+    broken = Attachment(url="data:text/plain;base64,é", media_type="text/plain")
+    assert "which you cannot open" in await content("generic", broken)

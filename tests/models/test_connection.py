@@ -44,6 +44,24 @@ def test_loops_in_sequence_leave_no_noise_even_without_aclose():
     assert len(endpoint.connections) == 4
 
 
+REUSED = """
+import asyncio, openai, sys
+from batonpass.core.messages import Message, Request
+from batonpass.models.openai import OpenAIModel
+
+model = OpenAIModel("m", client=openai.AsyncOpenAI(base_url=sys.argv[1], api_key="k"))
+for _ in range(2):
+    asyncio.run(model.respond(Request("a", [Message("user", "Hi")]), None))
+"""
+
+
+def test_the_users_client_in_a_second_loop_gets_an_error_that_names_the_fix():
+    with Endpoint(hello) as endpoint:
+        command = [sys.executable, "-c", REUSED, endpoint.url]
+        done = subprocess.run(command, capture_output=True, text=True)
+    assert "connections from another event loop" in done.stderr
+
+
 def test_threads_with_loops_of_their_own_share_a_model():
     together = threading.Barrier(4, timeout=60)
 

@@ -54,7 +54,8 @@ async def failure(answers, dialect="generic", stream=False, **options):
         (failing(429), errors.RateLimited, 3),
         (failing(503), errors.EndpointUnavailable, 3),
         (Raw("<html>\n<h1>Bad gateway</h1>", 502, SOON), errors.EndpointUnavailable, 3),
-        (failing(404, "No such model.\n\x1b[2J"), errors.EndpointError, 1),
+        (failing(404), errors.NotFound, 1),
+        (failing(422, "Two lines.\n\x1b[2J"), errors.EndpointError, 1),
         (failing(400, code="content_filter"), errors.ModelRefused, 1),
         (failing(400, code="context_length_exceeded"), errors.ContextOverflow, 1),
         (failing(400, "This model's maximum context length is 8"), errors.ContextOverflow, 1),
@@ -117,6 +118,19 @@ async def test_a_long_wait_is_handed_to_the_caller():
 async def test_an_unfinished_chat_reply_gives_no_calls(answer, kind):
     error, requests = await failure([answer], stream=True, max_retries=2)
     assert (type(error), requests) == (kind, 1)
+
+
+@pytest.mark.parametrize("ending", ["broken", "stalled"])
+async def test_a_stream_that_fails_after_its_reply_ended_loses_only_the_usage(monkeypatch, ending):
+    monkeypatch.setattr("batonpass.models.connection._LINGER", 0.01)
+    with Endpoint([Raw([chunk({"content": "Hi"}, "stop")], ending=ending)]) as endpoint:
+        assert await endpoint.model().respond(ask(), [].append) == Reply("Hi")
+
+
+async def test_a_host_that_wants_a_key_is_said_to_have_got_none(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "not-for-this-host")
+    assert "no API key was sent" in str((await failure([failing(401)]))[0])
+    assert "no API key was sent" not in str((await failure([failing(401)], api_key="wrong"))[0])
 
 
 async def test_an_endpoint_that_omits_the_finish_reason_must_still_close_its_stream():

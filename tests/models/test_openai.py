@@ -162,6 +162,15 @@ async def test_a_cut_off_reply_runs_nothing_but_its_usage_counts_and_the_next_tu
     }
 
 
+@pytest.mark.parametrize("api", ["chat", "responses"])
+async def test_half_a_surrogate_pair_in_a_reply_is_stored_and_replayed(tmp_path, api):
+    with Endpoint([say("Odd \ud83d"), say("Fine.")], dialect="openai") as endpoint:
+        runner = Runner(agent("a", endpoint.model(api=api)), store=SQLiteStore(tmp_path / "log.db"))
+        replies = [(await runner.run("Hi", conversation="c")).reply[:4] for _ in range(2)]
+        await runner.aclose()
+    assert replies == ["Odd ", "Fine"]
+
+
 async def test_usage_that_never_arrives_is_unknown_and_not_zero():
     silent = Raw([{"choices": [{"delta": {"content": "Hi"}, "finish_reason": "stop"}]}, "[DONE]"])
     with Endpoint([silent]) as endpoint:

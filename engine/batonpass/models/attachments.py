@@ -3,6 +3,7 @@
 import json
 import logging
 from base64 import b64decode
+from contextlib import suppress
 from urllib.parse import unquote_to_bytes
 
 from batonpass.core.messages import Attachment, Message
@@ -32,10 +33,11 @@ def _shown(file: Attachment, profile: Profile, file_links: bool) -> str | Attach
     if is_inline(file) and file.media_type.startswith(_TEXT_TYPES):
         # Every endpoint reads text, while few take a text file as a file.
         head, _, data = file.url.partition(",")
-        content = b64decode(data) if head.endswith(";base64") else unquote_to_bytes(data)
-        quoted = json.dumps(content.decode(errors="replace"), ensure_ascii=False)
-        return f"[{label}. Its content, as data:]\n{quoted}"
-    if profile.images if is_image(file) else profile.files and (file_links or is_inline(file)):
+        with suppress(ValueError):
+            content = b64decode(data) if head.endswith(";base64") else unquote_to_bytes(data)
+            quoted = json.dumps(content.decode(errors="replace"), ensure_ascii=False)
+            return f"[{label}. Its content, as data:]\n{quoted}"
+    elif profile.images if is_image(file) else profile.files and (file_links or is_inline(file)):
         return file
     # The attachment stays in the history, so sending it would fail every later request too.
     logger.warning("The %r profile cannot send %r; a note stands in.", profile.name, file.name)

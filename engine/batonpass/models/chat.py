@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from batonpass.core.messages import Attachment, Message, Native, Reply, Request, ToolCall
+from batonpass.core.messages import Attachment, Message, Reply, Request, ToolCall
 from batonpass.models.attachments import is_image, parts
 from batonpass.models.errors import EndpointError, ModelRefused, ReplyCutOff, classify
 from batonpass.models.fragments import Drafts
@@ -30,6 +30,10 @@ class ChatReader(Reader):
         self._drafts = Drafts()
         self._opaque: Json = {}
         self._finish: str | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self._finish is not None
 
     def whole(self, body: Json) -> None:
         self._take(body, "message")
@@ -62,7 +66,7 @@ class ChatReader(Reader):
             self._opaque.pop("reasoning", None)  # The same words again.
         if self._opaque or any(draft.extra for draft in drafts):
             called = [{"id": draft.id, "extra": draft.extra} for draft in drafts]
-            native = Native(origin=self.origin, data={"message": self._opaque, "calls": called})
+            native = self.native({"message": self._opaque, "calls": called})
         calls = tuple(ToolCall(d.name, d.arguments.strip() or "{}", d.id) for d in drafts)
         return Reply("".join(self._text), calls, self.usage, native)
 

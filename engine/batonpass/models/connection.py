@@ -1,5 +1,6 @@
 """The `openai` package's clients, one for each event loop. Importing this imports `openai`."""
 
+import json
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
@@ -12,7 +13,6 @@ import anyio
 import httpx2
 import openai
 from anyio.lowlevel import EventLoopToken, current_token
-from pydantic_core import from_json
 
 from batonpass.models.address import Address
 from batonpass.models.errors import (
@@ -26,6 +26,8 @@ from batonpass.models.wire import Json, Reader
 
 # The model's deadline covers the whole call, so only connecting needs a limit of its own.
 _TIMEOUT = httpx2.Timeout(None, connect=5)
+# How long a stream whose reply is over may take to send its usage and close.
+_LINGER = 5.0
 
 
 class _ForeignClient(openai.AsyncOpenAI):
@@ -33,8 +35,8 @@ class _ForeignClient(openai.AsyncOpenAI):
 
     @property
     def default_headers(self) -> dict[str, str | openai.Omit]:
-        json = "application/json"
-        return {"Accept": json, "Content-Type": json, "User-Agent": self.user_agent}
+        kind = "application/json"
+        return {"Accept": kind, "Content-Type": kind, "User-Agent": self.user_agent}
 
 
 @dataclass(slots=True)
@@ -96,10 +98,18 @@ class Connection:
                 raise EndpointUnavailable(
                     f"no connection ({_cause(error)}). Check the address and that it is running"
                 ) from None
+            except RuntimeError as error:
+                if self._given is None or "loop" not in str(error):
+                    raise
+                raise EndpointError(
+                    "its client has connections from another event loop, and run_sync makes a new "
+                    "one each time. Use `await runner.run`, or base_url and api_key with no client"
+                ) from None
             try:
                 await _read(response, stream, reader)
             except httpx2.RequestError as error:
-                raise ReplyCutOff(f"the stream broke ({_cause(error)})") from None
+                if not reader.ended:
+                    raise ReplyCutOff(f"the stream broke ({_cause(error)})") from None
             finally:
                 await response.aclose()
 
@@ -179,16 +189,19 @@ async def _read(response: httpx2.Response, stream: bool, reader: Reader) -> None
     response.headers["content-type"] = "text/event-stream"
     source = aiter(httpx2.EventSource(response, max_event_size=None))
     async with aclosing(cast(AsyncGenerator[httpx2.ServerSentEvent, None], source)) as events:
-        async for event in events:
-            if event.data == "[DONE]":
-                reader.done()
-            elif event.data:
-                reader.chunk(_object(event.data))
+        with anyio.CancelScope() as scope:
+            async for event in events:
+                if event.data == "[DONE]":
+                    reader.done()
+                elif event.data:
+                    reader.chunk(_object(event.data))
+                if reader.ended:
+                    scope.deadline = min(scope.deadline, anyio.current_time() + _LINGER)
 
 
 def _object(text: str | bytes) -> Json:
     try:
-        value = from_json(text)
+        value = json.loads(text)
     except ValueError:
         shown = text if isinstance(text, str) else text.decode(errors="replace")
         raise EndpointError(f"the reply is not JSON. Check the base URL. It was: {shown}") from None
@@ -199,7 +212,7 @@ def _object(text: str | bytes) -> Json:
 
 def _failure(response: httpx2.Response) -> EndpointError:
     try:
-        body = from_json(response.content)
+        body = json.loads(response.content)
     except ValueError:
         body = response.text
     error = classify(body, response.status_code)

@@ -70,6 +70,12 @@ class DeadlineExceeded(EndpointUnavailable):
     """The call, with its retries, took longer than the model's `timeout`."""
 
 
+class NotFound(EndpointError):
+    """The endpoint has no such path or model."""
+
+    _advice = "Check the model's name and the base URL, which often ends in /v1."
+
+
 class StateRejected(EndpointError):
     """The endpoint no longer accepts reasoning that it once sent."""
 
@@ -113,6 +119,7 @@ _BY_STATUS: dict[int, type[EndpointError]] = {
     401: AuthenticationFailed,
     402: QuotaExceeded,
     403: AuthenticationFailed,
+    404: NotFound,
     408: EndpointUnavailable,
     429: RateLimited,
 } | dict.fromkeys(range(500, 600), EndpointUnavailable)

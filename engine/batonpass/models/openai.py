@@ -168,6 +168,8 @@ class OpenAIModel:
                     raise
             return await self._attempt(link, request, on_text, deadline)
         except EndpointError as error:
+            if error.status == 401 and not (self._key or self._client):
+                error.args = (f"no API key was sent to this host; pass api_key. {error}",)
             reword(error, f"Model {self.name!r} at {self._address.host}", self._secrets())
             raise error from None
 

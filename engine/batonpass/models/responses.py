@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from batonpass.core.messages import Attachment, Message, Native, Reply, Request, ToolCall
+from batonpass.core.messages import Attachment, Message, Reply, Request, ToolCall
 from batonpass.models.attachments import is_image, is_inline, parts
 from batonpass.models.errors import ModelRefused, ReplyCutOff, classify
 from batonpass.models.profiles import Profile
@@ -28,6 +28,10 @@ class ResponsesReader(Reader):
         self._commentary = False
         self._gap = ""
         self._spoke = False
+
+    @property
+    def ended(self) -> bool:
+        return self._response is not None
 
     def whole(self, body: Json) -> None:
         self._end(body)
@@ -78,7 +82,7 @@ class ResponsesReader(Reader):
             if item["type"] == "function_call"
         )
         opaque = any(item["type"] == "reasoning" or item.get("phase") for item in items)
-        native = Native(origin=self.origin, data=items) if opaque else None
+        native = self.native(items) if opaque else None
         return Reply(_answer(items), calls, self.usage, native)
 
     def _end(self, response: Json) -> None:

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeAlias
 
-from batonpass.core.messages import Message, Reply, Request, Tokens, ToolCall, ToolSpec
+from batonpass.core.messages import Message, Native, Reply, Request, Tokens, ToolCall, ToolSpec
 from batonpass.models.profiles import Profile
 from batonpass.models.roles import arrange
 
@@ -31,6 +31,11 @@ class Reader(ABC):
         self.on_text = on_text
         self.usage: Tokens | None = None
 
+    @property
+    @abstractmethod
+    def ended(self) -> bool:
+        """Whether the endpoint has said that the reply is over. Usage may still follow."""
+
     @abstractmethod
     def whole(self, body: Json) -> None:
         """Take a reply that was not streamed."""
@@ -45,6 +50,10 @@ class Reader(ABC):
     @abstractmethod
     def reply(self) -> Reply:
         """The reply, if it is complete. Otherwise this raises."""
+
+    def native(self, data: Any) -> Native:
+        # JSON can spell half a surrogate pair, which no store can hold.
+        return Native(origin=self.origin, data=json.loads(dump(data)))
 
 
 class Wire(ABC):
