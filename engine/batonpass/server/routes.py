@@ -21,7 +21,7 @@ from batonpass.runtime.result import Result
 from batonpass.runtime.runner import _id
 from batonpass.server import sse
 from batonpass.server.access import Access, new_chat_id
-from batonpass.server.bodies import check_message, invalid, read_object, whole_number
+from batonpass.server.bodies import MAX_FILES, check_message, invalid, read_object, whole_number
 from batonpass.server.errors import describe
 from batonpass.server.history_index import INDEX_PREFIX
 from batonpass.server.public import plain_speakers, public_event, public_result
@@ -111,10 +111,12 @@ class Conversations:
         id, message_id = _conversation(request), body.pop("message_id", None)
         if message_id is not None:
             _checked(message_id, "message_id")
+        if isinstance(files := body.get("attachments"), list) and len(files) > MAX_FILES:
+            raise HTTPException(413, f"A message may have at most {MAX_FILES} files.")
         with invalid("The body is not valid"):
             command = COMMAND.validate_python(body)
         known = [field.name for field in fields(command)]
-        for name in sorted(body.keys() - known):
+        for name in (name for name in body if name not in known):
             hint = suggest(name[:80], [*known, "message_id"])
             raise HTTPException(400, f"The body has the unknown field {name[:80]!r}. {hint}")
         if isinstance(command, Send):

@@ -1,0 +1,60 @@
+// Who holds the conversation, followed from its events as the engine's state is.
+
+export class Control {
+  status = null;
+  human = false;
+  /** Open visits by frame id: `{agent, path, parent}`. */
+  frames = new Map();
+  /** The latest turn's transfers, each as its two ends. */
+  taken = [];
+
+  constructor(entry) {
+    this.owner = entry.name;
+    this.home = entry.path;
+  }
+
+  /** The visits that are at work, or that wait for an approval or an answer. */
+  get active() {
+    const callers = new Set([...this.frames.values()].map((frame) => frame.parent));
+    return [...this.frames].filter(([id]) => !callers.has(id)).map(([, frame]) => frame);
+  }
+
+  add(event) {
+    if (event.type === "text_delta") return;
+    this.status = "running";
+    if (event.type === "user_message" || event.type === "resumed") this.#begun(event);
+    else if (event.type === "transferred") this.#transferred(event);
+    else if (event.type === "returned") this.frames.delete(event.frame);
+    else if (event.type === "turn_ended") this.#ended(event);
+  }
+
+  #begun({ seq, agent, position }) {
+    if (!position) return;
+    this.taken = [];
+    this.frames = new Map([[seq, { agent, path: position.path, parent: 0 }]]);
+  }
+
+  #transferred({ seq, frame, kind, target, position }) {
+    const source = this.frames.get(frame);
+    const arrived = { agent: target, path: position?.path };
+    this.taken = source ? [...this.taken, [source, arrived]] : [];
+    if (!source || !position) {
+      this.owner = target;
+      this.human = !position;
+      this.frames.clear();
+    } else if (kind === "delegation" || kind === "branch") {
+      this.frames.set(seq, { ...arrived, parent: frame });
+    } else {
+      this.frames.delete(frame);
+      this.frames.set(seq, { ...arrived, parent: source.parent });
+    }
+  }
+
+  #ended({ status, owner, position }) {
+    this.status = status;
+    this.owner = owner;
+    if (!position) return;
+    this.home = position.path;
+    this.frames.clear();
+  }
+}

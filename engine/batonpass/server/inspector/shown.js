@@ -1,0 +1,49 @@
+// The dialog for one model call: what the agent was shown, and what it answered.
+
+import { get, route } from "./api.js";
+import { $, h } from "./dom.js";
+import { json, name, plural } from "./words.js";
+
+const REBUILT =
+  "This request is no longer in this server's memory, so it is rebuilt from the log with the team as it " +
+  "is now. It differs from what was sent if the team has changed, or if a hook or enabled= had a say.";
+
+export async function openCall(conversation, called, ended) {
+  const body = h("div", h("p.empty", "Loading…"));
+  $("shown-title").replaceChildren("What ", name(called.agent), " was shown");
+  $("shown-source").hidden = true;
+  $("shown-body").replaceChildren(body);
+  $("shown").showModal();
+  try {
+    const { rebuilt, messages, tools } = await get(route(conversation, `calls/${called.seq}`));
+    if (!body.isConnected) return;
+    $("shown-source").hidden = false;
+    $("shown-source").className = `pill ${rebuilt ? "warn" : "good"}`;
+    $("shown-source").textContent = rebuilt ? "Rebuilt from the log" : "As sent";
+    body.replaceWith(h("div",
+      rebuilt && h("p.caution", REBUILT),
+      h("h3", plural(messages.length, "message")), messages.map(message),
+      h("h3", plural(tools.length, "tool")), tools.map(tool),
+      ended && [h("h3", "The answer, from ", h("bdi", ended.model || "the model")), answer(ended)]));
+  } catch (error) {
+    body.replaceChildren(h("p.error", error.message));
+  }
+}
+
+function message({ role, text, calls = [], attachments = [] }) {
+  return h("div.shown-message", { "data-role": role }, h("span.role", role),
+    h("div",
+      text && h("p", { dir: "auto" }, text),
+      calls.map((call) => h("pre", `${call.name}(${call.arguments})`)),
+      attachments.map((file) => h("span.file", `${file.name} (${file.media_type})`))));
+}
+
+function tool({ name, description, parameters }) {
+  return h("details.shown-tool", h("summary", h("code", name)), h("p", description), h("pre", json(parameters)));
+}
+
+function answer({ error, text, calls = [] }) {
+  if (error) return h("p.error", error);
+  const written = calls.map((call) => ({ name: call.name, arguments: call.raw ?? JSON.stringify(call.arguments) }));
+  return message({ role: "assistant", text, calls: written });
+}

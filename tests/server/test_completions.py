@@ -1,0 +1,161 @@
+import re
+import threading
+
+import anyio
+import openai
+import pytest
+
+from batonpass import Agent, ModelError, Reply, Runner, Tokens, say
+from batonpass.testing import ScriptedModel
+from tests.server.serving import (
+    ChatClient,
+    command,
+    listing,
+    openai_client,
+    operator_get,
+    serving,
+)
+
+both_ways = pytest.mark.parametrize("stream", [False, True])
+
+
+def test_the_openai_client_streams_three_turns_and_the_second_goes_to_the_specialist(http, desk):
+    client = ChatClient(http, stream=True)
+    replies = [client.say(text) for text in ("my bill", "it is wrong", "thanks")]
+    assert replies == [f"billing heard: {text}" for text in ("my bill", "it is wrong", "thanks")]
+    assert [request.agent for request in desk.requests] == ["intake", *["billing"] * 3]
+    assert len(listing(http)) == 1
+
+
+def test_the_team_is_listed_as_one_model(http):
+    models = openai_client(http).models
+    assert [model.id for model in models.list()] == [models.retrieve("desk").id] == ["desk"]
+    with pytest.raises(openai.NotFoundError):
+        models.retrieve("other")
+
+
+def test_the_reply_is_exact_and_usage_is_the_turns():
+    reply = say("  two\u2028lines\n") + Reply(usage=Tokens(input=7, output=2))
+    with serving(Runner(Agent("a"), model=ScriptedModel({"a": [" ", reply] * 2}))) as http:
+        completions = openai_client(http).chat.completions
+        asked = {"model": "a", "messages": [{"role": "user", "content": "hi"}]}
+        whole = completions.create(**asked)
+        with completions.stream(**asked, stream_options={"include_usage": True}) as stream:
+            streamed = stream.get_final_completion()
+    for answer in (whole, streamed):
+        assert answer.choices[0].message.content == reply.text
+        assert (answer.choices[0].finish_reason, answer.usage.total_tokens) == ("stop", 9)
+
+
+class Halting:
+    """Writes a word, and goes on only when the client has read it."""
+
+    name = "halting"
+
+    def __init__(self, fails=False):
+        self.read, self.fails = threading.Event(), fails
+
+    async def respond(self, request, on_text):
+        on_text("one ")
+        await anyio.to_thread.run_sync(self.read.wait, 30)
+        if self.fails:
+            raise ModelError("hunter2")
+        on_text("two")
+        return say("one two")
+
+    def pieces(self):
+        with serving(Runner(Agent("a"), model=self)) as http:
+            for chunk in openai_client(http).chat.completions.create(
+                model="a", messages=[{"role": "user", "content": "hi"}], stream=True
+            ):
+                if text := chunk.choices[0].delta.content:
+                    yield text, self.read.is_set()
+                    self.read.set()
+
+
+def test_an_agent_with_nothing_to_call_streams_as_it_writes():
+    assert list(Halting().pieces()) == [("one ", False), ("two", True)]
+
+
+def test_a_reply_that_breaks_off_is_an_error_and_not_a_short_reply():
+    with pytest.raises(openai.APIError, match="broke off"):
+        list(Halting(fails=True).pieces())
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("text", "status", "words"),
+    [
+        ("refund", "paused", "waiting for a person's approval"),
+        ("a person please", "with_human", "A person has this conversation"),
+        ("loop", "stopped", "could not be finished"),
+        ("crash", "failed", "went wrong"),
+    ],
+)
+def test_a_turn_with_no_reply_gets_a_notice_and_the_conversation_goes_on(
+    http, stream, text, status, words
+):
+    client = ChatClient(http, stream=stream)
+    notice = client.say(text)
+    [row] = listing(http)
+    assert row["status"] == status
+    assert words in notice and notice.endswith(f"(Reference {row['id'][-8:]})")
+    assert not re.search("hunter2|issue_refund|no_such_tool|steps|billing|intake|preface", notice)
+    client.say("hello?")
+    assert [again["id"] for again in listing(http)] == [row["id"]]
+
+
+@both_ways
+def test_what_came_of_an_approval_reaches_the_right_client_once(http, desk, stream):
+    other, client = ChatClient(http), ChatClient(http, stream=stream)
+    other.say("refund")
+    client.say("refund")
+    id = listing(http)[0]["id"]
+    [approval] = operator_get(http, f"/conversations/{id}/state")["approvals"]
+    command(http, id, "approve", id=approval["id"])
+    assert other.say("well?") == "billing heard: well?"
+    assert client.say("well?") == "Done.\n\nbilling heard: well?"
+    assert client.say("good") == "billing heard: good"
+    del client.history[2:]
+    assert client.say("and so?") == "Done.\n\nbilling heard: and so?"
+    assert desk.refunds == [250]
+
+
+def test_a_persons_replies_reach_the_client_with_its_next_request(http):
+    client = ChatClient(http)
+    client.say("a person please")
+    [row] = listing(http)
+    command(http, row["id"], "human_reply", text="Here I am.")
+    assert client.say("hello?") == "Here I am."
+    command(http, row["id"], "give_back", to="delivery")
+    assert client.say("parcel") == "delivery heard: parcel"
+
+
+def test_a_client_that_names_its_conversation_needs_no_history(http):
+    id = http.post("/conversations").json()["conversation"]
+
+    def say(text):
+        return ChatClient(http, extra_headers={"X-Conversation": id}).say(text)
+
+    say("refund")
+    [approval] = operator_get(http, f"/conversations/{id}/state")["approvals"]
+    command(http, id, "approve", id=approval["id"])
+    assert say("well?") == "Done.\n\nbilling heard: well?"
+    assert say("good") == "billing heard: good"
+
+
+def test_images_and_files_become_attachments(http, desk):
+    picture, paper = "data:image/png;base64,AAAA", "data:application/pdf;base64,BBBB"
+    ChatClient(http).say(
+        [
+            {"type": "text", "text": "look"},
+            {"type": "image_url", "image_url": {"url": picture, "detail": "low"}},
+            {"type": "file", "file": {"file_data": paper, "filename": "a.pdf"}},
+        ]
+    )
+    sent = desk.requests[-1].messages[-1]
+    assert sent.text == "look"
+    assert [(file.url, file.media_type) for file in sent.attachments] == [
+        (picture, "image/png"),
+        (paper, "application/pdf"),
+    ]
