@@ -6,11 +6,13 @@ result. The prices are made up. Offline, the rules in `offline` stand in for a m
 
 import re
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Literal
 
 from pydantic import BaseModel, Field
 
 from batonpass import (
+    Action,
     Agent,
     FunctionModel,
     Isolated,
@@ -21,56 +23,53 @@ from batonpass import (
     Replace,
     Reply,
     Request,
-    Retry,
     Runner,
+    Teammate,
     ToolError,
     Visit,
     call,
     say,
 )
 
-
-class Plan(BaseModel):
-    steps: list[str] = Field(default=[], description="What remains to do. Empty when finished.")
-    answer: str = Field(default="", description="The reply to the user, once no step remains.")
+FINISH = Action("finish", "Reply to the user, because no step remains.", "answer")
 
 
 class PlanExecute(Pattern):
-    """`executor` does the first step of each `Plan` from `planner`, at most `max_steps` times."""
+    """`executor` does the first step of each of `planner`'s plans, at most `max_steps` times.
 
-    def __init__(self, planner: Agent, executor: Agent, *, max_steps: int = 8) -> None:
+    A step hands on the answer just given, so plans and results travel with no code here.
+    """
+
+    def __init__(self, planner: Agent, executor: Teammate, *, max_steps: int = 8) -> None:
         super().__init__([executor], lead=planner)
-        if planner.output is not Plan:
-            self.refuse("the planner needs output=Plan.")
+        if max_steps < 1:
+            self.refuse(f"max_steps must be 1 or more, not {max_steps!r}.")
         self.executor, self.max_steps = executor.name, max_steps
 
     def successors(self, member: str) -> Sequence[str]:
         return [self.executor if member == self.lead else self.lead]
 
+    def actions(self, member: str) -> Sequence[Action]:
+        return [FINISH] if member == self.lead else []
+
     def finished(self, visit: Visit, outcome: Outcome) -> Move:
-        state: Sequence[list[str]] = visit.state or ([], [])
-        steps, results = state
+        steps = visit.state or 0
         if visit.member == self.executor:
             # A step that failed is news for the planner, not the end of the turn.
-            results.append(outcome.text if outcome.ok else "It failed.")
-            done = "\n".join(f"{s} => {r}" for s, r in zip(steps, results, strict=True))
-            return Replace(self.lead, task=f"Plan again. Done:\n{done}", state=(steps, results))
-        if not outcome.ok:
+            news = "That step is done." if outcome.ok else "That step failed."
+            return Replace(self.lead, task=f"{news} Plan what remains, or finish.")
+        if outcome.action == FINISH.name or not outcome.ok:
             return Pop(outcome)
-        plan = outcome.output if isinstance(outcome.output, Plan) else Plan()
-        if visit.test(lambda _: plan.steps, outcome):
-            if len(steps) >= self.max_steps:
-                return Pop(Outcome(f"the plan took over {self.max_steps} steps", "stopped"))
-            step = next(iter(plan.steps), "")
-            return Replace(self.executor, task=step, state=([*steps, step], results))
-        if visit.test(lambda _: plan.answer.strip(), outcome):
-            return Pop(Outcome(plan.answer))
-        if visit.retried:
-            return Pop(Outcome("the planner gave neither a step nor an answer", "failed"))
-        return Retry("Give either a step or the answer.")
+        if steps >= self.max_steps:
+            return Pop(Outcome(f"the plan took over {self.max_steps} steps", "stopped"))
+        return Replace(self.executor, task="Do the plan's first step.", state=steps + 1)
 
     def speaks(self, visit: Visit) -> bool:
         return False
+
+
+class Plan(BaseModel):
+    steps: list[str] = Field(min_length=1, description="What remains to do, in order.")
 
 
 # By item: how many there are, and the price of one.
@@ -91,21 +90,24 @@ def quote(item: str, count: int, source: Literal["warehouse", "supplier"]) -> st
 planner = Agent(
     "planner",
     instructions="Plan how to price the order, one item a step. Try the warehouse first, and the "
-    "supplier if the warehouse is short. When no step remains, answer with the total.",
+    "supplier if the warehouse is short. When no step remains, finish with the total.",
     output=Plan,
 )
 executor = Agent(
-    "executor", instructions="Do the step and report its result.", tools=[quote], context=Isolated()
+    "executor", instructions="Report the step and its result.", tools=[quote], context=Isolated()
 )
 
 
 def offline(request: Request) -> Reply:
+    last = request.messages[-1]
     if request.agent == "executor":
-        if request.messages[-1].role == "tool":
-            return say(request.messages[-1].text)
-        _, count, item, *_, source = request.user_text.split()
-        return call("quote", item=item, count=count, source=source)
-    done = dict(re.findall(r"(.+) => (.+)", request.task or ""))
+        plan = request.messages[2].text.partition("\n> ")[2]  # It follows the task, quoted.
+        step = Plan.model_validate_json(plan).steps[0]
+        _, count, item, *_, source = step.split()
+        asked = call("quote", item=item, count=count, source=source)
+        return say(f"{step} => {last.text}") if last.role == "tool" else asked
+    turn = takewhile(lambda message: message.text != request.user_text, reversed(request.messages))
+    done = dict(re.findall(r"> (.+) => (.+)", "\n".join(message.text for message in turn)))
     steps, lines, total = [], [], 0
     for count, item in re.findall(r"(\d+) ([a-z]+?)s?\b", request.user_text.lower()):
         for source in OFFERS:
@@ -118,8 +120,10 @@ def offline(request: Request) -> Reply:
                 break
         else:
             lines.append(f"{count} x {item}: not available")
+    if steps:
+        return say(Plan(steps=steps).model_dump_json())
     answer = "\n".join([*lines, f"Total: ${total}"]) if lines else "Order something, like 3 lamps."
-    return say(Plan(steps=steps, answer="" if steps else answer).model_dump_json())
+    return call("finish", answer=answer)
 
 
 team = Runner(PlanExecute(planner, executor), model=FunctionModel(offline))

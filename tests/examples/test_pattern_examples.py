@@ -10,9 +10,10 @@ from pathlib import Path
 
 import pytest
 
-from batonpass import Agent, RunFailed, Runner, TeamError, call, say, transfer
+from batonpass import Runner, call, say, transfer
 from batonpass.cli.loading import load_runner
-from batonpass.testing import ScriptedModel
+from batonpass.rules import only_replies
+from batonpass.testing import ScriptedModel, check
 from tests.support.endpoint import Endpoint
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -60,7 +61,7 @@ SCRIPTS = {
             say('{"steps": ["Quote a lamp"]}'),
             call("quote", item="lamp", count=1, source="supplier"),
             say("$24"),
-            say('{"answer": "From the endpoint."}'),
+            call("finish", answer="From the endpoint."),
         ],
         "$24",
     ),
@@ -228,8 +229,8 @@ def test_a_bad_address_is_refused_and_nothing_is_written(to, folder):
 
 def test_planner_replans_when_a_step_falls_short():
     result = load("plan_execute")["team"].run_sync("9 desks")
-    steps = [e.task for e in result.events if e.type == "transferred" and e.target == "executor"]
-    assert steps == ["Quote 9 desk from the warehouse", "Quote 9 desk from the supplier"]
+    tried = [e.arguments["source"] for e in result.events if e.type == "tool_started"]
+    assert tried == ["warehouse", "supplier"] and result.reply.endswith("Total: $1620")
 
 
 def plan_execute(script, **options):
@@ -244,12 +245,12 @@ def test_an_endless_plan_is_stopped():
     assert (result.status, result.reason) == ("stopped", "the plan took over 2 steps")
 
 
-def test_a_plan_with_no_step_and_no_answer_is_asked_for_once_more():
-    assert plan_execute({"planner": ["{}", '{"answer": "Yes."}']}).reply == "Yes."
-    with pytest.raises(RunFailed, match="neither a step nor an answer"):
-        plan_execute({"planner": ["{}", "{}"]})
+def test_a_failed_step_goes_back_to_the_planner():
+    planner = ['{"steps": ["Try"]}', call("finish", answer="Sorry.")]
+    result = plan_execute({"planner": planner, "executor": [ValueError()]})
+    assert result.reply == "Sorry."
+    assert "failed" in [e.task for e in result.events if e.type == "transferred"][-1]
 
 
-def test_a_planner_must_return_plans():
-    with pytest.raises(TeamError, match="output=Plan"):
-        load("plan_execute")["PlanExecute"](Agent("a"), Agent("b"))
+def test_a_pattern_written_by_a_user_can_be_proved():
+    assert check(load("plan_execute")["team"], [only_replies("planner")], must_reach=["quote"]).ok
