@@ -248,6 +248,17 @@ async def test_a_turn_that_no_attempt_can_play_says_how_to_go_on(desk, monkeypat
         assert (await desk.send("hi", message_id="m")).reply == "HI"
 
 
+async def test_the_longest_conversation_id_has_a_workflow(desk):
+    async with desk.worker():
+        assert (await desk.send("hi", conversation="🙂" * 256)).reply == "HI"
+
+
+async def test_a_request_that_temporal_refuses_says_how_to_go_on(desk, address):
+    client = await Client.connect(address, namespace="missing")
+    with pytest.raises(BatonpassError, match=r"missing is not found.*message_id='m'"):
+        await send(client, desk.runner, "hi", message_id="m")
+
+
 async def test_a_sender_with_another_store_is_told_so(desk):
     async with desk.worker(store=SQLiteStore(desk.folder / "other.db")):
         with pytest.raises(StoreError, match="store of the workers"):

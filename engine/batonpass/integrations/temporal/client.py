@@ -1,11 +1,13 @@
 """The sender's side: a command goes to the workflow, and its result is read from the store."""
 
 import asyncio
+import hashlib
 import os
 
 from temporalio.client import Client, WithStartWorkflowOperation, WorkflowUpdateFailedError
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
+from temporalio.service import RPCError
 
 from batonpass.core.commands import Command, Send
 from batonpass.core.errors import BatonpassError, CommandRefused, StoreError, TeamError
@@ -22,6 +24,8 @@ from batonpass.runtime.runner import Runner, _id
 
 # Temporal warns from 512 KB and refuses from 2 MB, and quoting can double a command's size.
 MAX_COMMAND = 250_000
+# What a Temporal server on a SQL database can hold.
+MAX_WORKFLOW_ID = 255
 
 
 async def send(
@@ -79,12 +83,17 @@ def _written(input: str | Command) -> str:
     return written.decode()
 
 
+def _workflow_id(queue: str, conversation: str) -> str:
+    id = f"{queue}/{conversation}"
+    return id if len(id.encode()) <= MAX_WORKFLOW_ID else hashlib.sha256(id.encode()).hexdigest()
+
+
 async def _deliver(client: Client, order: Order, queue: str, heartbeat: float) -> Receipt | None:
     """None if the workflow's next run must be asked."""
     start = WithStartWorkflowOperation(
         Conversation.run,
         Standing(order.conversation, heartbeat),
-        id=f"{queue}/{order.conversation}",
+        id=_workflow_id(queue, order.conversation),
         task_queue=queue,
         id_conflict_policy=WorkflowIDConflictPolicy.USE_EXISTING,
     )
@@ -98,7 +107,13 @@ async def _deliver(client: Client, order: Order, queue: str, heartbeat: float) -
             return None
         if isinstance(cause, ApplicationError) and cause.type == "CommandRefused":
             raise CommandRefused(cause.message) from None
-        raise BatonpassError(
-            f"No worker could finish the turn ({cause}). To go on with it, send it again with "
-            f"conversation={order.conversation!r} and message_id={order.message_id!r}."
-        ) from error
+        raise _unfinished(order, f"No worker could finish the turn ({cause})") from error
+    except RPCError as error:
+        raise _unfinished(order, f"The request to Temporal failed ({error})") from error
+
+
+def _unfinished(order: Order, why: str) -> BatonpassError:
+    return BatonpassError(
+        f"{why}. To go on without doing anything twice, send it again with "
+        f"conversation={order.conversation!r} and message_id={order.message_id!r}."
+    )
