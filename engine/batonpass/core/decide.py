@@ -8,6 +8,7 @@ from batonpass.core import effects as fx
 from batonpass.core import events as ev
 from batonpass.core.draft import UNKNOWN, Draft
 from batonpass.core.errors import CommandRefused, listed, suggest
+from batonpass.core.messages import Attachment
 from batonpass.core.rules import follow
 from batonpass.core.settle import settle
 from batonpass.core.state import Frame, State, apply
@@ -101,14 +102,11 @@ def decide(
 def _send(d: Draft, message: cmd.Send) -> None:
     attachments = tuple(message.attachments)
     _check_text("message", message.text, may_be_empty=bool(attachments))
-    if sum(len(attachment.url) for attachment in attachments) > MAX_ATTACHMENTS:
-        raise CommandRefused(f"The attachments are over {MAX_ATTACHMENTS:,} bytes as data URLs.")
-    for attachment in attachments:
-        _check_text("attachment's name", attachment.name + attachment.media_type)
+    if attachments:
+        _check_attachments(attachments)
     _close_crashed(d)
     state = d.state
-    asker = next((frame for frame in state.frames.values() if frame.asking), None)
-    position = None
+    asker, position = state.asker, None
     if state.human:
         head = d.head(state.owner)
     elif asker and not _team_changed(d):
@@ -255,6 +253,17 @@ def _require_human(d: Draft, command: str) -> None:
             "Send TakeOver(name) first."
         )
     _close_crashed(d)
+
+
+def _check_attachments(attachments: Sequence[Attachment]) -> None:
+    if not all(isinstance(attachment, Attachment) for attachment in attachments):
+        raise CommandRefused("Each attachment must be an Attachment. See Attachment.from_file.")
+    if sum(len(attachment.url) for attachment in attachments) > MAX_ATTACHMENTS:
+        raise CommandRefused(f"The attachments are over {MAX_ATTACHMENTS:,} bytes as data URLs.")
+    for attachment in attachments:
+        _check_text("attachment's name", attachment.name + attachment.media_type)
+        if clean(attachment.url) != attachment.url:
+            raise CommandRefused("An attachment's URL is not valid Unicode.")
 
 
 def _check_text(what: str, text: str, may_be_empty: bool = False) -> None:

@@ -1,5 +1,6 @@
 """A decision in the making: the events so far, and the state that they lead to."""
 
+from functools import cache
 from typing import TypedDict
 
 from batonpass.core import events as ev
@@ -20,6 +21,11 @@ class Head(TypedDict):
     frame: int
     at: float
     message_id: str | None
+
+
+@cache
+def _all_fields(kind: type[ev.BaseEvent]) -> set[str]:
+    return set(kind.model_fields)
 
 
 class Draft:
@@ -48,6 +54,8 @@ class Draft:
         }
 
     def add(self, event: ev.Event) -> None:
+        # Pydantic's note of which fields were given is half of an event's memory, so share one.
+        object.__setattr__(event, "__pydantic_fields_set__", _all_fields(type(event)))
         record(self.state, event)
         if self.team.rules:
             self.state.rules = follow(self.team.rules, self.state.rules, event)
@@ -151,8 +159,7 @@ class Draft:
 
     def end_turn(self, status: ev.TurnStatus, reason: str | None = None) -> None:
         state = self.state
-        root = state.root
-        asker = next((frame for frame in state.frames.values() if frame.asking), None)
+        root, asker = state.root, state.asker
         waits = status == "paused" or (status == "replied" and asker is not None)
         if not waits and root and (root.calls or root.children):
             why = reason or f"{state.owner} took over the conversation"

@@ -32,7 +32,7 @@ def is_open(edge: Edge, frame: Frame) -> bool:
     return not frame.parallel if edge.target.human else edge.depth >= frame.depth
 
 
-def menu_for(seat: Seat, frame: Frame, disabled: frozenset[str] = frozenset()) -> Menu:
+def menu_for(seat: Seat, frame: Frame, disabled: tuple[str, ...] = ()) -> Menu:
     key = (frame.depth, frame.parallel, frame.position.allowed, disabled)
     menu: Menu | None = seat.menus.get(key)
     if menu is None:
@@ -43,7 +43,7 @@ def menu_for(seat: Seat, frame: Frame, disabled: frozenset[str] = frozenset()) -
 
 
 class Menu:
-    def __init__(self, seat: Seat, frame: Frame, disabled: frozenset[str]) -> None:
+    def __init__(self, seat: Seat, frame: Frame, disabled: tuple[str, ...]) -> None:
         assert seat.agent
         allowed = frame.position.allowed
         self.tools = {

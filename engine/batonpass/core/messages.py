@@ -19,7 +19,7 @@ TRANSFER_TOOL = "transfer_to_agent"
 class Record(BaseModel):
     """Frozen data that is stored in the log or crosses a process boundary."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class Tokens(Record):

@@ -35,7 +35,8 @@ def settle(d: Draft) -> None:
 
 def _advance(d: Draft, frame: Frame) -> None:
     if frame.calls:
-        settle_calls(d, frame)
+        if len(frame.calls) > frame.children:  # Else they are all delegations under way.
+            settle_calls(d, frame)
     elif frame.queue:
         start_branches(d, frame)
     elif frame.answer:

@@ -116,7 +116,18 @@ class State:
 
     @property
     def root(self) -> Frame | None:
-        return next((frame for frame in self.frames.values() if not frame.parent), None)
+        for frame in self.frames.values():
+            if not frame.parent:
+                return frame
+        return None
+
+    @property
+    def asker(self) -> Frame | None:
+        """The frame that waits for the user's answer to its question."""
+        for frame in self.frames.values():
+            if frame.asking:
+                return frame
+        return None
 
     def lineage(self, frame: Frame) -> list[Frame]:
         """`frame` and its callers, innermost first."""
@@ -162,11 +173,12 @@ def apply(state: State, *events: ev.Event) -> State:
 def record(state: State, event: ev.Event) -> None:
     """`apply`, in place."""
     running = state.status == "running"
-    _require(event.seq == state.seq + 1, event, "it is out of sequence")
-    _require(event.turn == state.turn + (not running), event, "it is in the wrong turn")
-    if running and event.at > state.at and event.type != "resumed":
-        state.clock += event.at - state.at
-    state.seq, state.turn, state.at, state.status = event.seq, event.turn, event.at, "running"
+    seq, turn, at = event.seq, event.turn, event.at
+    if seq != state.seq + 1 or turn != state.turn + (not running):
+        raise _broken(event, "it is out of sequence, or in the wrong turn")
+    if running and at > state.at and event.type != "resumed":
+        state.clock += at - state.at
+    state.seq, state.turn, state.at, state.status = seq, turn, at, "running"
 
     match event.type:
         case "model_called":
@@ -373,7 +385,8 @@ def _frame(state: State, event: ev.Event) -> Frame:
 
 def _active(state: State, event: ev.Event) -> Frame:
     frame = _frame(state, event)
-    _require(not frame.children and not frame.queue, event, "that agent is not active")
+    if frame.children or frame.queue:
+        raise _broken(event, "that agent is not active")
     return frame
 
 

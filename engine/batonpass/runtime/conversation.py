@@ -56,14 +56,15 @@ class Conversation:
 
     def extend(self, events: Sequence[Event], state: State) -> None:
         """Take in `events`, which are stored and lead to `state`."""
+        self.views.add(*events)
+        turn = self.state.turn
         for event in events:
-            self.views.add(event)
-            if self.turn_events and self.turn_events[0].turn != event.turn:
-                self.turn_events = []
+            if event.turn != turn:
+                turn, self.turn_events = event.turn, []
+                self.born = self.born or event.at
             self.turn_events.append(event)
             if event.message_id is not None:
                 self.turn_starts[event.message_id] = self.turn_events[0].seq
-            self.born = self.born or event.at
         self.state = state
 
     async def catch_up(self, store: Store) -> None:

@@ -29,8 +29,10 @@ FENCED = re.compile(r"\A\s*```(?:json)?\n(.*)```\s*\Z", re.DOTALL)
 
 async def call_model(scene: Scene, frame: Frame) -> fx.Report:
     """Never raises an ordinary exception: whatever goes wrong is the call's outcome."""
-    seat = scene.setup.team.seats[frame.position.path]
-    agent, bill = seat.agent, fx.Bill()
+    team = scene.setup.team
+    seat = team.seats[frame.position.path]
+    agent = seat.agent
+    bill: fx.Bill = {}
     assert agent
     model = scene.setup.models[agent.name]
     try:
@@ -45,7 +47,8 @@ async def call_model(scene: Scene, frame: Frame) -> fx.Report:
                 raise ModelError("The summary came back empty.")
             return fx.SummaryWritten(frame.id, bill, clip(reply.text), overflow.through)
 
-        menu = menu_for(seat, frame, await disabled_targets(scene, seat, frame))
+        disabled = await disabled_targets(scene, seat, frame) if team.conditional else ()
+        menu = menu_for(seat, frame, disabled)
         request = await request_for(scene, agent, frame, menu)
         on_text = _streamer(scene, frame, scene.publish) if scene.publish else None
         return await _answer(scene, frame, agent, menu, request, bill, on_text)

@@ -36,11 +36,12 @@ class Turn:
     async def play(self, command: Command, message_id: str | None) -> None:
         """Run until nothing is due. Cancelling this leaves the turn open, for `commit` to close."""
         conversation = self._scene.conversation
+        backend = anyio.lowlevel.current_token().backend_class
         try:
             async with AsyncExitStack() as stack:
                 await self.commit(command, message_id)
                 while effects := pending(conversation.state):
-                    await anyio.lowlevel.checkpoint_if_cancelled()
+                    await backend.checkpoint_if_cancelled()
                     await self.commit(await self._next_report(effects, stack))
         except BaseExceptionGroup as group:
             error = sole(group)

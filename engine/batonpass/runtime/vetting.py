@@ -21,10 +21,8 @@ from batonpass.runtime.hooks import Refuse, resolved
 from batonpass.runtime.scene import Scene, logger
 
 
-async def disabled_targets(scene: Scene, seat: Seat, frame: Frame) -> frozenset[str]:
-    if not scene.setup.team.conditional:
-        return frozenset()
-    return frozenset([n for n, e in seat.edges.items() if not await _enabled(scene, frame, e)])
+async def disabled_targets(scene: Scene, seat: Seat, frame: Frame) -> tuple[str, ...]:
+    return tuple([n for n, e in seat.edges.items() if not await _enabled(scene, frame, e)])
 
 
 async def vet(scene: Scene, frame: Frame, menu: Menu, id: str, written: ToolCall) -> Call:

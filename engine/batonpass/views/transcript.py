@@ -18,13 +18,18 @@ from batonpass.views import wording
 class Place:
     """What a view needs to know of a frame."""
 
-    opener: ev.UserMessage | ev.Resumed | ev.Transferred | None
     start: int  # index of the first entry made after it opened
-    user: Entry | None  # the user's message at that time
+    user: tuple[Message, ...]  # the user's message at that time
+    turn: int  # the seq of that message
+    transfer: ev.Transferred | None = None  # what opened it, unless a turn began with it
     caller: Place | None = None
     callers: tuple[str, ...] = ()  # they get the outcome as a result, and nothing else
     scope: ev.Transferred | None = None  # the isolated call that it lies in
+    scope_start: int = 0
     lanes: tuple[int, ...] = ()  # the parallel branches that it lies in
+
+
+NOWHERE = Place(0, (), 0)
 
 
 @dataclass(slots=True, eq=False)
@@ -36,14 +41,11 @@ class Entry:
     others: tuple[Message, ...] = ()
     hidden: tuple[str, ...] = ()
     public: bool = False  # the user wrote it or was sent it
+    from_user: bool = False
 
     @property
     def seq(self) -> int:
         return self.events[-1].seq
-
-    @property
-    def from_user(self) -> bool:
-        return self.events[0].type == "user_message"
 
 
 @dataclass(slots=True)
@@ -59,12 +61,12 @@ class Transcript:
         self.places: dict[int, Place] = {}
         self.received: dict[str, Place] = {}  # each agent's latest visit that a transfer opened
         self.summaries: dict[str, ev.Summarised] = {}
-        self.user: Entry | None = None
+        self._user: tuple[tuple[Message, ...], int] = ((), 0)  # the latest message, and its seq
         self._batches: dict[str, _Batch] = {}  # by the id of each open call
-        self._nowhere = Place(None, 0, None)
 
     def add(self, event: ev.Event) -> None:
-        place = self.places.get(event.frame, self._nowhere)
+        place = self.places.get(event.frame, NOWHERE)
+        said: tuple[Message, ...]
         match event.type:
             case "model_replied" if event.calls:
                 batch = _Batch(event, [event])
@@ -81,14 +83,15 @@ class Transcript:
             case "returned":
                 self._returned(event, place)
             case "user_message":
+                said = (Message("user", event.text, attachments=event.attachments),)
+                self._user = (said, event.seq)
                 if event.position:
-                    self.places[event.seq] = place = Place(event, len(self.entries) + 1, None)
-                message = Message("user", event.text, attachments=event.attachments)
-                self.user = Entry((event,), place, others=(message,), public=True)
-                place.user = place.user or self.user
-                self.entries.append(self.user)
+                    self.places[event.seq] = place = Place(len(self.entries) + 1, *self._user)
+                self.entries.append(
+                    Entry((event,), place, others=said, public=True, from_user=True)
+                )
             case "resumed" if event.position:
-                self.places[event.seq] = Place(event, len(self.entries), self.user)
+                self.places[event.seq] = Place(len(self.entries), *self._user)
             case "replied":
                 self._replied(event, place)
             case "human_replied":
@@ -115,17 +118,18 @@ class Transcript:
             self.entries.append(Entry((event,), source, others=said, hidden=hidden))
         if not event.position or not event.frame:
             return
+        start = len(self.entries) + 1
         self.places[event.seq] = self.received[event.target] = place = Place(
+            start,
+            *self._user,
             event,
-            len(self.entries) + 1,
-            self.user,
             source if returns else source.caller,
             (*source.callers, event.source) if event.kind == "delegation" else source.callers,
-            event if event.isolated else source.scope,
+            *((event, start) if event.isolated else (source.scope, source.scope_start)),
             (*source.lanes, event.seq) if event.parallel else source.lanes,
         )
         receiver = None if event.position.branches else event.target
-        self.entries.append(Entry((event,), place, receiver, wording.arrival(event, event.task)))
+        self.entries.append(Entry((event,), place, receiver, wording.arrival(event)))
 
     def _returned(self, event: ev.Returned, place: Place) -> None:
         if not event.call or not place.caller:

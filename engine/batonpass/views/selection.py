@@ -1,0 +1,111 @@
+"""Which entries an agent is shown: the conversation, or only what it was given."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from batonpass.core import events as ev
+from batonpass.core.agent import Agent
+from batonpass.core.context import Packet, Shared, Summary, Window
+from batonpass.core.messages import Message
+from batonpass.views import wording
+from batonpass.views.transcript import NOWHERE, Entry, Place, Transcript
+
+
+class Block(NamedTuple):
+    entry: Entry
+    messages: tuple[Message, ...]
+
+
+class Selection:
+    """Only ever appended to, so successive requests share a prefix."""
+
+    __slots__ = ("agent", "blocks", "cursor", "messages", "place", "user_text")
+
+    def __init__(
+        self, agent: Agent, place: Place, start: int, head: tuple[Message, ...], user_text: str
+    ) -> None:
+        self.agent = agent
+        self.place = place
+        self.cursor = start
+        self.messages = list(head)
+        self.user_text = user_text
+        self.blocks: list[Block] = []  # kept only for the policies that trim
+
+    def pick(self, entry: Entry) -> tuple[Message, ...]:
+        raise NotImplementedError
+
+    def catch_up(self, entries: list[Entry]) -> None:
+        trims = isinstance(self.agent.context, (Window, Summary))
+        for entry in entries[self.cursor :]:
+            if messages := self.pick(entry):
+                self.messages += messages
+                if trims:
+                    self.blocks.append(Block(entry, messages))
+                if entry.from_user:
+                    self.user_text = messages[0].text
+            self.cursor += 1
+
+
+class Everything(Selection):
+    """All that was said in the agent's scope: the conversation, or else one isolated call."""
+
+    __slots__ = ("confined",)
+
+    def __init__(self, agent: Agent, place: Place) -> None:
+        self.confined = place.scope is not None and agent.context is None
+        if place.scope and self.confined:
+            head = _task(place.scope)
+            super().__init__(agent, place, place.scope_start, head, head[0].text)
+        else:
+            super().__init__(agent, place, 0, (), "")
+
+    def pick(self, entry: Entry) -> tuple[Message, ...]:
+        name, policy, here, there = self.agent.name, self.agent.context, self.place, entry.place
+        if here.lanes and entry.seq > here.turn and any(map(int.__ne__, here.lanes, there.lanes)):
+            return ()  # Parallel branches do not see one another.
+        if callable(policy) and not all(map(policy, entry.events)):
+            return ()
+        inside = there.scope is here.scope
+        if entry.agent == name:
+            return entry.own if inside or policy is not None else ()
+        if isinstance(policy, Shared) and policy.tools and entry.own and entry.own[0].calls:
+            return wording.traffic(entry.events[0].agent, entry.own)
+        visible = inside or (not self.confined and (entry.public or there.scope is None))
+        return entry.others if visible and name not in entry.hidden else ()
+
+
+class Given(Selection):
+    """What the visit was given, then its own work. A packet's receiver keeps that as owner."""
+
+    __slots__ = ("sticky",)
+
+    def __init__(self, agent: Agent, place: Place, transcript: Transcript) -> None:
+        self.sticky = isinstance(agent.context, Packet) and place.transfer is None
+        origin = transcript.received.get(agent.name, NOWHERE) if self.sticky else place
+        super().__init__(agent, place, origin.start, *_opening(origin))
+
+    def pick(self, entry: Entry) -> tuple[Message, ...]:
+        if not self.sticky and entry.place is not self.place:
+            return ()
+        if entry.from_user:
+            return entry.others
+        return entry.own if entry.agent == self.agent.name else ()
+
+
+def _task(transfer: ev.Transferred) -> tuple[Message, ...]:
+    return (Message("user", transfer.task),) if transfer.task else wording.packet(transfer)
+
+
+def _opening(place: Place) -> tuple[tuple[Message, ...], str]:
+    """The first messages of an isolated view, and the text that stands for the user's."""
+    transfer = place.transfer
+    if transfer and transfer.packet is not None:
+        head = wording.packet(transfer)
+        return head, str(transfer.packet.get("goal") or transfer.task or head[0].text)
+    giver = transfer if transfer and transfer.task else place.scope
+    head = _task(giver) if giver else place.user
+    if transfer and transfer.kind == "branch" and place.caller:
+        transfer = place.caller.transfer
+    handed = wording.words(f"{transfer.source} answered", transfer.answer or "") if transfer else ()
+    return head + handed, head[0].text if head else ""
