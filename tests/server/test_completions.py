@@ -5,10 +5,11 @@ import anyio
 import openai
 import pytest
 
-from batonpass import Agent, ModelError, Reply, Runner, Tokens, say
+from batonpass import Agent, MemoryStore, ModelError, Reply, Runner, StoreError, Tokens, say
 from batonpass.testing import ScriptedModel
 from tests.server.serving import (
     ChatClient,
+    Desk,
     command,
     listing,
     openai_client,
@@ -159,3 +160,16 @@ def test_images_and_files_become_attachments(http, desk):
         (picture, "image/png"),
         (paper, "application/pdf"),
     ]
+
+
+def test_a_store_failure_after_the_turn_does_not_make_the_client_run_it_again():
+    class Unreadable(MemoryStore):
+        async def read(self, conversation, after=0):
+            raise StoreError("down")
+
+    desk = Desk(store=Unreadable())
+    with serving(desk.runner) as http, pytest.raises(openai.InternalServerError):
+        openai_client(http).with_options(max_retries=2).chat.completions.create(
+            model="desk", messages=[{"role": "user", "content": "my account"}]
+        )
+    assert desk.lookups == ["account-0"]

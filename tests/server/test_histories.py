@@ -3,11 +3,12 @@ from concurrent.futures import ThreadPoolExecutor
 import anyio
 import pytest
 
-from batonpass import Agent, Runner, SQLiteStore, transfer
+from batonpass import Agent, PostgresStore, Runner, SQLiteStore, transfer
 from batonpass.server.history_index import INDEX_PREFIX
 from batonpass.testing import ScriptedModel
 from batonpass_patterns import Handoff
 from tests.server.serving import ChatClient, Desk, listing, serving
+from tests.support.postgres import postgres, postgres_url  # noqa: F401
 
 
 def said(*texts):
@@ -168,3 +169,15 @@ def test_the_index_stays_small_valid_and_last_in_the_stores_listing(http, desk):
     *real, index = anyio.run(desk.runner.store.conversations)
     assert len(real) == 8 and index.id.startswith(INDEX_PREFIX) and index.events == 2
     assert not anyio.run(desk.runner.state, index.id).running
+
+
+def test_histories_branch_across_two_servers_on_postgresql(postgres_url):  # noqa: F811
+    desks = [Desk(store=PostgresStore(postgres_url)) for _ in range(2)]
+    with serving(desks[0].runner) as one, serving(desks[1].runner) as two:
+        client = ChatClient(one)
+        client.say("my account")
+        with ThreadPoolExecutor(12) as pool:
+            tries = [ChatClient(http, client.history) for http in [one, two] * 6]
+            assert set(pool.map(lambda each: each.say("more"), tries)) == {"billing heard: more"}
+        assert len(listing(two)) == 12
+    assert "account-0" in desks[1].last_view() and desks[1].lookups == []

@@ -32,4 +32,6 @@ def describe(error: Exception) -> tuple[int, dict[str, Any]]:
 
 async def error_response(_: Request, error: Exception) -> Response:
     status, body = describe(error)
-    return JSONResponse(body, status, error.headers if isinstance(error, HTTPException) else None)
+    # OpenAI's clients would try again by themselves, and the turn's tools may already have run.
+    headers = error.headers if isinstance(error, HTTPException) else {"x-should-retry": "false"}
+    return JSONResponse(body, status, headers)
