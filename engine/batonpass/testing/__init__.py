@@ -1,6 +1,39 @@
-"""Test a team without a provider."""
+"""Test a team without a provider: script it, prove its rules, attack them and audit its logs.
+
+`fuzz`, `strategies` and `StoreConformance` need the `testing` extra; the rest does not.
+"""
+
+from typing import TYPE_CHECKING
 
 from batonpass.testing.auditing import Violation, audit
+from batonpass.testing.checking import check
+from batonpass.testing.fuzzing import FuzzFailure, fuzz
 from batonpass.testing.scripted import ScriptedModel
+from batonpass.testing.stage import replay
+from batonpass.testing.steps import Step
+from batonpass.testing.story import Counterexample
+from batonpass.testing.verdict import Report
 
-__all__ = ["ScriptedModel", "Violation", "audit"]
+__all__ = [
+    "Counterexample",
+    "FuzzFailure",
+    "Report",
+    "ScriptedModel",
+    "Step",
+    "Violation",
+    "audit",
+    "check",
+    "fuzz",
+    "replay",
+]
+
+if TYPE_CHECKING:
+    from batonpass.testing.stores import StoreConformance as StoreConformance
+else:
+
+    def __getattr__(name: str) -> object:
+        if name != "StoreConformance":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from batonpass.testing.stores import StoreConformance  # This imports pytest.
+
+        return StoreConformance

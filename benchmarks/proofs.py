@@ -1,0 +1,93 @@
+"""How long `check` takes, and how much memory: python benchmarks/proofs.py
+
+Each team is proved in a process of its own. Time is that process's CPU time inside `check`, and
+memory is its peak. The exit status is 1 if a proof fails or misses its target.
+"""
+
+import multiprocessing
+import resource
+import sys
+import time
+from pathlib import Path
+
+from batonpass import Agent, FunctionModel, Runner, tool
+from batonpass.rules import Broken, Rule, at_most, never_transfer, only_after
+from batonpass.testing import check
+from batonpass_patterns import Handoff, Parallel
+
+MAX_MEGABYTES = 500
+MODEL = FunctionModel(lambda request: "never asked")
+
+
+def agents(count, tools):
+    return [
+        Agent(f"a{i}", tools=[tool(name=f"t{i * tools + j}")(lambda: "") for j in range(tools)])
+        for i in range(count)
+    ]
+
+
+def handoff(count):
+    lead, *members = agents(count, tools=2)
+    last = f"t{2 * count - 1}"
+    rules = [only_after(last, "t2"), at_most(2, "t4"), never_transfer("a0", f"a{count - 1}")]
+    return Runner(Handoff(lead, members, description=""), model=MODEL, rules=rules), rules
+
+
+def parallel():
+    """Every branch's tool is named by a rule, so that none of them can be set aside."""
+    rules = [only_after("t1", "t0"), only_after("t3", "t2"), at_most(1, ["t4", "t5"], per="turn")]
+    return Runner(Parallel(agents(6, tools=1)), model=MODEL, rules=rules), rules
+
+
+def desk():
+    sys.path.insert(0, str(Path(__file__).parent.parent / "examples" / "support_desk"))
+    from team import rules, team
+
+    return team, rules
+
+
+def desk_with_own_rule():
+    def step(verified, event):
+        if event.type == "tool_started" and event.tool == "issue_refund":
+            return False if verified else Broken("each refund needs its own verification")
+        if event.type == "tool_finished" and event.tool == "verify_identity":
+            return event.ok
+        return verified
+
+    rules = [Rule("verify each refund", start=False, step=step)]
+    return desk()[0].replace(rules=rules), rules
+
+
+CASES = {
+    "Support desk, 1 rule": (desk, 1),
+    "Handoff, 10 agents, 20 tools, 3 rules": (lambda: handoff(10), 3),
+    "Handoff, 30 agents, 60 tools, 3 rules": (lambda: handoff(30), 30),
+    "Parallel, 6 branches, 6 tools, 3 rules": (parallel, 10),
+    "Support desk, 1 rule of one's own": (desk_with_own_rule, None),
+}
+
+
+def measure(name):
+    runner, rules = CASES[name][0]()
+    began = time.process_time()
+    report = check(runner, rules)
+    seconds = time.process_time() - began
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return report.ok, report.states, seconds, peak / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def main():
+    print("| Team | States | Seconds | Target | Peak MB |\n|---|--:|--:|--:|--:|")
+    missed = []
+    for name, (_, target) in CASES.items():
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            proved, states, seconds, megabytes = pool.apply(measure, (name,))
+        row = f"| {name} | {states:,} | {seconds:.2f} | {target or ''} | {megabytes:.0f} |"
+        print(row, flush=True)
+        if not proved or seconds > (target or seconds) or megabytes > MAX_MEGABYTES:
+            missed.append(name)
+    return f"Not proved within the target: {'; '.join(missed)}" if missed else None
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,128 @@
+"""`batonpass check`: prove a team's rules for every model, or show how one breaks."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from batonpass.cli.importing import load_module, split
+from batonpass.cli.loading import TeamArgument, load_object, load_runner
+from batonpass.cli.terminal import safe
+from batonpass.core.errors import BatonpassError
+
+if TYPE_CHECKING:
+    from batonpass.testing import Counterexample, Report
+
+
+def command(
+    team: TeamArgument,
+    rules: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE[:NAME]", help="The rules to prove. By default, `rules` beside the team."
+        ),
+    ] = None,
+    must_reach: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="An agent or tool that must be reachable. Repeatable."),
+    ] = None,
+    give_back_to: Annotated[
+        bool,
+        typer.Option("--give-back-to", help="A person may give the conversation to any agent."),
+    ] = False,
+    calls_per_reply: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=2, help="Raise the bound on calls in one reply, if any."),
+    ] = None,
+    max_states: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Give up after this many states.")
+    ] = 50_000,
+    test: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a counterexample to this new file, as a test."),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+) -> None:
+    """Prove a team's rules for every model. Calls none. Exits 1 unless all is proved."""
+    from rich.console import Console
+
+    from batonpass.testing import check
+
+    runner = load_runner(team, needs_model=False)
+    if rules is None:
+        beside = getattr(load_module(split(team)[0]), "rules", None)
+        rules = None if beside is None or isinstance(beside, ModuleType) else split(team)[0]
+    watched = () if rules is None else load_object(rules, "rules")
+    # Whatever a rule or a pattern prints must not mix with the report.
+    with redirect_stdout(sys.stderr), Console(stderr=True).status("Searching") as status:
+        report = check(
+            runner,
+            watched,
+            must_reach=must_reach or (),
+            give_back_to=give_back_to,
+            calls_per_reply=calls_per_reply,
+            max_states=max_states,
+            progress=lambda states: status.update(f"Searching: {states:,} states"),
+        )
+
+    setup = _setup(team, rules or team, test.parent if test else Path())
+    print(json.dumps(_as_json(report, setup), indent=2) if as_json else safe(str(report)))
+    if not report.rules and not as_json:
+        print("Define `rules` beside the team, or pass --rules FILE.")
+    if report.counterexample and test:
+        _write(test, report.counterexample.test(setup))
+    elif report.counterexample and not as_json:
+        print("To keep this as a pytest test, add: --test FILE")
+    raise typer.Exit(0 if report.ok else 1)
+
+
+def _setup(team: str, rules: str, folder: Path) -> str:
+    """Code for a test in `folder` that gets `runner` and `rules` from where this command did."""
+    imports, paths = [], []
+    for spec, default, alias in (team, "team", "runner"), (rules, "rules", "rules"):
+        source, name = split(spec)
+        module = load_module(source)
+        file = Path(module.__file__ or source).resolve()
+        depth = module.__name__.count(".") + (file.name == "__init__.py")
+        paths.append(Path(os.path.relpath(file.parents[depth], folder.resolve())).as_posix())
+        dotted = module.__name__ if depth else file.stem
+        imports.append(f"{alias} = import_module({dotted!r}).{name or default}")
+    lines = ["import sys", "from importlib import import_module", "from pathlib import Path", ""]
+    lines += (
+        f"sys.path.insert(0, str(Path(__file__).parent / {path!r}))"
+        for path in dict.fromkeys(paths)
+    )
+    return "\n".join(lines + imports)
+
+
+def _write(file: Path, source: str) -> None:
+    try:
+        with file.open("x", encoding="utf-8") as out:
+            out.write(source)
+    except OSError as error:
+        raise BatonpassError(f"Cannot write the test to {file}: {error.strerror}.") from None
+    print(f"Wrote {safe(str(file))}. It fails until the flaw is fixed.", file=sys.stderr)
+
+
+def _as_json(report: Report, setup: str) -> dict[str, Any]:
+    def told(found: Counterexample | None) -> dict[str, Any] | None:
+        if found is None:
+            return None
+        return {
+            "rule": found.violation.rule,
+            "message": found.violation.message,
+            "story": found.story,
+            "events": [event.model_dump(mode="json") for event in found.events],
+            "test": found.test(setup),
+        }
+
+    stories = ("counterexample", "unconfirmed", "override")
+    fields = {name: told(v) if name in stories else v for name, v in vars(report).items()}
+    return {"ok": report.ok, **fields}

@@ -1,0 +1,176 @@
+"""Attacks a real runner with random conversations, and shrinks the first that goes wrong."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from batonpass.core.errors import ModelError, TeamError, needs_extra, suggest
+from batonpass.core.messages import Reply
+from batonpass.runtime.hooks import Refuse
+from batonpass.runtime.runner import Runner
+from batonpass.testing.auditing import Rules, Violation, as_rules, audit
+from batonpass.testing.invariants import violations
+from batonpass.testing.shrinking import Found, shrink
+from batonpass.testing.stage import Stage, outside_loop
+from batonpass.testing.standins import Subject, as_runner
+from batonpass.testing.steps import Beat, Step, calls_of
+from batonpass.testing.story import Counterexample, counterexample_of
+
+if TYPE_CHECKING:
+    from hypothesis.strategies import DataObject
+
+INVARIANTS = "the ownership invariants"
+# How much likelier a conversation's ordinary course is than each upset.
+USUAL = 12
+
+
+class FuzzFailure(AssertionError):
+    """`fuzz` broke a rule or an invariant. `counterexample` is the shrunk conversation."""
+
+    def __init__(self, counterexample: Counterexample) -> None:
+        super().__init__(counterexample)
+        self.counterexample = counterexample
+
+
+def fuzz(
+    runner: Subject,
+    rules: Rules = (),
+    *,
+    examples: int = 100,
+    steps: int = 30,
+    seed: int | None = 0,
+    real_tools: bool | Collection[str] = False,
+    deps: Any = None,
+    give_back_to: bool = False,
+) -> None:
+    """Raise `FuzzFailure` if a conversation breaks `rules`, the runner's own, or an invariant.
+
+    It plays hostile models, failing tools, commands and crashes on a copy of `runner`, with the
+    real limits and a store of its own. No model or hook of yours is called.
+
+    Args:
+        examples: How many conversations to try.
+        steps: How long each one is.
+        seed: The same seed tries the same conversations. With None, each run differs.
+        real_tools: The tools to really run, or True for all. The others are stand-ins.
+        deps: For the real tools; by default, what the runner's `deps_factory` gives.
+        give_back_to: Whether a person may also give the conversation to any agent.
+    """
+    __tracebackhide__ = True
+    with needs_extra("testing"):
+        import hypothesis
+        from hypothesis import strategies as st
+
+        from batonpass.testing.strategies import _pick
+
+    runner, watched = as_runner(runner), as_rules(rules)
+    runner._team.check_rules(watched)
+    tools = list(dict.fromkeys(n for agent in runner._team.agents.values() for n in agent._tools))
+    real = _real_tools(real_tools, tools)
+    if not all(isinstance(count, int) and count > 0 for count in (examples, steps)):
+        raise TeamError(f"examples and steps must be 1 or more, not {examples!r} and {steps!r}.")
+
+    def fault_in(stage: Stage) -> Violation | None:
+        broken = audit(stage.events, (*watched, *runner.rules))
+        faults = violations(stage.events, stage.requests, runner.limits)
+        broken += (Violation(INVARIANTS, stage.events[-1], fault) for fault in faults)
+        return broken[0] if broken else None
+
+    def rerun(beats: Sequence[Beat]) -> Found | None:
+        with Stage(runner, real, deps) as stage:
+            stage.repeat(beats)
+            violation = fault_in(stage)
+        return (stage.beats, violation) if violation else None
+
+    found: list[Found] = []
+
+    @hypothesis.settings(
+        max_examples=examples,
+        database=None,
+        deadline=None,
+        derandomize=False,
+        phases=[hypothesis.Phase.generate],
+        suppress_health_check=list(hypothesis.HealthCheck),
+    )
+    @hypothesis.given(st.data())
+    def attack(data: DataObject) -> None:
+        with Stage(runner, real, deps) as stage:
+            for _ in range(steps):
+                step = _pick(data.draw, _possible(stage, real, give_back_to))
+                _play(stage, runner, step, data, tools)
+            if violation := fault_in(stage):
+                found.append((stage.beats, violation))
+                raise _Stop
+
+    with suppress(_Stop):
+        outside_loop(attack if seed is None else hypothesis.seed(seed)(attack))
+    if found:
+        raise FuzzFailure(counterexample_of(*outside_loop(lambda: shrink(found[0], rerun))))
+
+
+class _Stop(BaseException):
+    """Not an `Exception`, which Hypothesis would take for a failure to report and shrink."""
+
+
+def _real_tools(chosen: bool | Collection[str], tools: list[str]) -> Collection[str]:
+    if isinstance(chosen, bool):
+        return tools if chosen else ()
+    names = [chosen] if isinstance(chosen, str) else chosen
+    for name in names:
+        if name not in tools:
+            raise TeamError(f"real_tools: the team has no tool {name!r}. {suggest(name, tools)}")
+    return names
+
+
+def _possible(stage: Stage, real: Collection[str], give_back_to: bool) -> list[Step]:
+    """What can happen next, the most ordinary first, and repeated to make it likelier."""
+    state, team = stage.state, stage.team
+    usual, upsets = list[Step](), list[Step]()
+    for agent, places in stage.waiting.items():
+        usual += (Step("answer", agent, nth=nth) for nth in range(len(places)))
+    for frame in state.frames.values():
+        for open in frame.calls.values():
+            name = open.call.name
+            step = Step("succeed", name, nth=calls_of(state, name, open.phase).index(open))
+            if open.phase == "running" and stage.running:
+                declared = () if name in real else team.agents[frame.agent]._tools[name].transfers
+                usual += [step, *(replace(step, do="transfer", to=to) for to in declared)]
+                upsets += [replace(step, do="fail")] * 3
+            elif open.phase == "awaiting" and not stage.running:
+                usual.append(replace(step, do="approve"))
+                upsets += [replace(step, do="reject")] * 4
+                upsets += [replace(step, do="expire")] * bool(team.approval_expiry)
+    if stage.running:
+        upsets.append(Step("cancel"))
+    elif state.human:
+        usual.append(Step("give_back"))
+        upsets += [Step("message", "Hello."), Step("human_reply", "Hello.")] * 2
+        upsets += (Step("give_back", name) for name in team.agents if give_back_to)
+    else:
+        usual += [Step("resume")] * (state.status == "running") + [Step("message", "Hello.")]
+        upsets += [Step("resume"), Step("take_over", "a person")]
+    return [*usual * USUAL, *upsets, Step("crash")]
+
+
+def _play(stage: Stage, runner: Runner, step: Step, data: DataObject, tools: list[str]) -> None:
+    from batonpass.testing.strategies import _pick, _reply
+
+    reply: Reply | Exception | None = None
+    if step.do == "answer":
+        mishaps = ["none"] * USUAL * 2 + ["fail", "stop"]
+        mishaps += ["refuse"] * bool(runner._setup.hooks.after_model)
+        mishap = _pick(data.draw, mishaps)
+        if mishap in ("fail", "stop"):
+            reply = (
+                ModelError("The model failed.") if mishap == "fail" else Refuse("It is stopped.")
+            )
+        else:
+            reply = _reply(data.draw, stage.waiting[step.name][step.nth][0], tools)
+            said = _pick(data.draw, range(128))  # One draw, since each costs more than a step.
+            bits = tuple(bool(said >> bit & 1) for bit in range(7))
+            gated, tests = bits[:5], bits[5:]
+            step = replace(step, gated=gated, tests=tests, refused=mishap == "refuse")
+    stage.repeat([Beat(step, reply, [])])

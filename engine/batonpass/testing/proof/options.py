@@ -1,0 +1,199 @@
+"""Every input that the runtime could give to `decide` in a state."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from batonpass.core import effects as fx
+from batonpass.core.commands import Approve, Command, Reject, Resume
+from batonpass.core.context import Summary
+from batonpass.core.errors import ModelError
+from batonpass.core.events import Call
+from batonpass.core.menu import call_id, menu_for
+from batonpass.core.messages import TRANSFER_TOOL, Reply
+from batonpass.core.state import Frame, State, pending
+from batonpass.core.team import Team
+from batonpass.runtime.hooks import Refuse
+from batonpass.runtime.runner import Runner
+from batonpass.testing.proof.plan import Plan
+from batonpass.testing.proof.replies import Batch, Replies
+from batonpass.testing.samples import answer_for
+from batonpass.testing.steps import Step, asked, calls_of, command_of
+
+# The cheapest counterexample is the one reported. A guess may not replay, so it is a last resort.
+USUAL, UNUSUAL, GUESS, OVERRIDE = 1000, 1001, 10**6, 10**12
+PERSON = "a person"
+FAILURE, STOP = ModelError("The model failed."), Refuse("The visit is stopped.")
+
+
+@dataclass(frozen=True, slots=True)
+class Expiry:
+    frame: int
+    call: str
+
+
+class Option(NamedTuple):
+    input: Command | fx.Report | Expiry
+    step: Step
+    cost: int = USUAL
+    reply: Reply | Exception | None = None
+
+
+CANCEL = Option(fx.Interrupted(), Step("cancel"), UNUSUAL)
+# A crash leaves the log between two decisions. All but `Resume` then close it as a cancel would.
+CRASH = Option(Resume(), Step("crash"), 2 * UNUSUAL)
+
+
+class Options:
+    """`bounded` is set once some agent's replies were tried only up to `plan.calls` calls."""
+
+    def __init__(self, runner: Runner, team: Team, plan: Plan, give_back_to: bool) -> None:
+        self.bounded = False
+        self._team, self._plan, self._hooks = team, plan, runner._setup.hooks
+        self._override = UNUSUAL if give_back_to else OVERRIDE
+        self._replies: dict[object, Replies] = {}
+        self._answers = {name: answer_for(agent.output) for name, agent in team.agents.items()}
+        budgets = [agent.budget for agent in runner._team.agents.values() if agent.budget]
+        self._deadline = runner.limits.seconds or any(budget.seconds for budget in budgets)
+        noticed = {agent for agent, _ in plan.noticed}
+        loud = [path for path, seat in team.seats.items() if seat.name in noticed]
+        self._loud = {path[:depth] for path in loud for depth in range(len(path) + 1)}
+
+    def __call__(self, state: State) -> Iterator[Option]:
+        if state.status != "running":
+            yield from self._commands(state)
+        else:
+            effects = pending(state)
+            urgent = self._urgent(state, effects)
+            for effect in urgent or self._first(state, effects):
+                frame = state.frames[effect.frame]
+                if effect.call:
+                    yield from self._results(state, frame, frame.calls[effect.call].call)
+                else:
+                    yield from self._model(state, frame)
+            if not urgent:
+                yield from (CANCEL,) if self._plan.plain else (CANCEL, CRASH)
+        if self._team.approval_expiry and not self._plan.plain:
+            for frame, call, approval in state.awaiting():
+                step = Step("expire", approval.tool, nth=_rank(state, approval.tool, call))
+                yield Option(Expiry(frame.id, call), step, UNUSUAL)
+
+    def _urgent(self, state: State, effects: list[fx.Effect]) -> list[fx.Effect]:
+        """In a plain pass, an effect that ends before anything else happens.
+
+        See `plan` for tools. An empty reply can as well come just before the agent's next one.
+        """
+        if not self._plan.plain:
+            return []
+        tools = [effect for effect in effects if effect.call]
+        return (tools or [e for e in effects if "empty" in state.frames[e.frame].retries])[:1]
+
+    def _first(self, state: State, effects: list[fx.Effect]) -> list[fx.Effect]:
+        """Some effects that may as well end before the others, since no rule can tell."""
+        if len(effects) < 2 or self._plan.joins or self._team.budgeted:
+            return effects
+        # A branch whose agents no rule notices can do all that it will do first, and it can
+        # always end. One such branch is left to take its time, so that the join can still wait.
+        quiet: dict[int, list[fx.Effect]] = {}
+        for effect in effects:
+            lineage = [f for f in state.lineage(state.frames[effect.frame]) if f.parallel]
+            branch = lineage[-1] if lineage else None
+            if branch and not branch.call and self._is_quiet(branch):
+                quiet.setdefault(branch.sent, []).append(effect)
+        return quiet[max(quiet)] if len(quiet) > 1 else effects
+
+    def _is_quiet(self, branch: Frame) -> bool:
+        return branch.position.path[: branch.depth + 1] not in self._loud
+
+    def _commands(self, state: State) -> Iterator[Option]:
+        yield _command(Step("message", "Hello."))
+        if state.status in ("paused", "failed", "stopped", "cancelled"):
+            yield _command(Step("resume"), UNUSUAL)
+        for _, call, approval in state.awaiting():
+            if approval.expires != 0:
+                nth = _rank(state, approval.tool, call)
+                yield Option(Approve(approval.id), Step("approve", approval.tool, nth=nth))
+                yield Option(Reject(approval.id), Step("reject", approval.tool, nth=nth))
+        for person in (PERSON, *(() if self._plan.plain else self._team.humans)):
+            if person not in self._team.agents:
+                yield _command(Step("take_over", person), UNUSUAL)
+        if state.human:
+            yield _command(Step("human_reply", "Hello."), UNUSUAL)
+            yield _command(Step("give_back"), UNUSUAL)
+            owners = self._team.owners
+            seats = (seat for seat in self._team.seats.values() if seat.entry.path in owners)
+            for name in dict.fromkeys(seat.name for seat in seats):
+                yield _command(Step("give_back", name), self._override)
+
+    def _model(self, state: State, frame: Frame) -> Iterator[Option]:
+        name, id = frame.agent, frame.id
+        agent, nth = self._team.agents[name], asked(state, name).index(frame)
+        step, answer = Step("answer", name, nth=nth), self._answers[name]
+        for batch in self._batches(state, frame):
+            calls = tuple(
+                wish.call.model_copy(update={"id": call_id(frame.asked, index)})
+                for index, wish in enumerate(batch)
+            )
+            gated = tuple(said for wish in batch for said in wish.gated)
+            yield Option(
+                fx.ModelAnswered(id, {}, calls=calls),
+                Step("answer", name, nth=nth, gated=gated) if any(gated) else step,
+                USUAL + len(batch) - 1,
+                Reply(calls=tuple(wish.written for wish in batch)),
+            )
+        yield Option(fx.ModelAnswered(id, {}, answer), step, USUAL, Reply(answer))
+        yield Option(fx.ModelAnswered(id, {}), step, UNUSUAL, Reply())
+        yield Option(fx.ModelErred(id, {}, str(FAILURE)), step, UNUSUAL, FAILURE)
+        yield Option(fx.ModelErred(id, {}, str(STOP), "stopped"), step, UNUSUAL + 1, STOP)
+        if agent.output:
+            invalid = fx.ModelAnswered(id, {}, "?", fault="invalid")
+            yield Option(invalid, step, UNUSUAL, Reply("?"))
+        if self._hooks.after_model:
+            refused = Step("answer", name, nth=nth, refused=True)
+            yield Option(fx.ModelAnswered(id, {}, fault="refused"), refused, UNUSUAL, Reply(answer))
+        if isinstance(agent.context, Summary) and not self._plan.plain:
+            yield Option(fx.SummaryWritten(id, {}, "A summary.", 0), step, GUESS)
+
+    def _batches(self, state: State, frame: Frame) -> Iterator[Batch]:
+        key = (frame.position.path, frame.depth, frame.parallel)
+        if key not in self._replies:
+            menu = menu_for(self._team.seats[frame.position.path], frame)
+            self._replies[key] = Replies(self._team, frame.agent, menu, self._plan, frame.parallel)
+            self.bounded |= self._replies[key].bounded
+        return iter(self._replies[key])
+
+    def _results(self, state: State, frame: Frame, call: Call) -> Iterator[Option]:
+        team, name, plain = self._team, call.name, self._plan.plain
+        seat, tool = team.seats[frame.position.path], team.agents[frame.agent]._tools[name]
+        nth = _rank(state, name, call.id, "running")
+        failure = Step("fail", name, nth=nth)
+        yield Option(fx.ToolReturned(frame.id, call.id, "ok", ""), Step("succeed", name, nth=nth))
+        yield Option(fx.ToolReturned(frame.id, call.id, "error", ""), failure, UNUSUAL)
+        if (tool.timeout or self._deadline) and not plain:
+            yield Option(fx.ToolReturned(frame.id, call.id, "unknown", ""), failure, GUESS)
+        # A hook can aim a tool's transfer at any other target.
+        others = (*seat.edges, *team.humans) if self._hooks.before_transfer else ()
+        for target in dict.fromkeys((*tool.transfers, *others) if tool.transfers else ()):
+            edge, step = team.edge(seat, target, True), Step("transfer", name, nth=nth, to=target)
+            for refused in (False,) if plain else (False, True):
+                moved = Call(
+                    id=call.id,
+                    name=TRANSFER_TOOL,
+                    arguments={},
+                    kind="transfer",
+                    target=target,
+                    gated=bool(edge and edge.target.member.approval),
+                    problem="Refused." if refused else None,
+                )
+                report = fx.ToolReturned(frame.id, call.id, "transferred", "", moved)
+                yield Option(report, step, GUESS if refused else USUAL + (target in others))
+
+
+def _command(step: Step, cost: int = USUAL) -> Option:
+    command = command_of(step)
+    assert command
+    return Option(command, step, cost)
+
+
+def _rank(state: State, tool: str, call: str, phase: str = "awaiting") -> int:
+    return [open.call.id for open in calls_of(state, tool, phase)].index(call)
