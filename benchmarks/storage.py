@@ -71,17 +71,16 @@ async def disk(folder):
 
 async def opening(folder):
     """A new runner's first turn in a long conversation: connect, read, fold, build views, play."""
-    runner, events, seconds = runner_on(SQLiteStore(folder / "long.db")), 0, []
+    runner, events, rounds = runner_on(SQLiteStore(folder / "long.db")), 0, []
     while events < 10_000:
         events = await play(runner, "long")
     await runner.aclose()
     for _ in range(5):
         runner = runner_on(SQLiteStore(folder / "long.db"))
-        began = time.perf_counter()
-        await play(runner, "long")
-        seconds.append(time.perf_counter() - began)
+        rounds.append(await timed(play(runner, "long"), 1))
         await runner.aclose()
-    yield "Open 10,000 events and play a turn, wall time", min(seconds), "s", 0.5
+    yield "Open 10,000 events and play a turn, process CPU", min(r[0] for r in rounds), "ms", None
+    yield "Open 10,000 events and play a turn, wall time", min(r[1] for r in rounds), "ms", 500
 
 
 async def play_many(runner, ids):

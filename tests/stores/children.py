@@ -32,7 +32,7 @@ SHORT_LEASE = 1
 
 processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload(
-    ["anyio._backends._asyncio", "batonpass.testing", "batonpass_patterns", "psycopg", "pytest"]
+    [__name__, "anyio._backends._asyncio", "batonpass.stores.postgres_server", "pytest"]
 )
 
 

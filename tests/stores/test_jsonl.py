@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from batonpass import Agent, FunctionModel, MemoryStore, Runner, StoreError
@@ -47,8 +49,9 @@ async def test_line_breaks_in_a_message_stay_in_it():
         (TEXT.replace("charged twice", "\ud800"), "Line 2 .* not an event"),
         (TEXT.replace('"kind":"delegation"', '"kind":"delegation","depth":9', 1), "does not fit"),
         (TEXT.replace(ID, "a\\u0000"), "printable text"),
+        (re.sub(r'"at":[\d.]+', '"at":NaN', TEXT), "Line 2 .*at: Input should be a finite number"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 async def test_a_bad_export_is_refused_and_nothing_is_written(text, message):
     store = MemoryStore()

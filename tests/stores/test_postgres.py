@@ -1,13 +1,15 @@
 """What is particular to a server: lost connections, restarts and passwords."""
 
 import itertools
+import threading
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import anyio
 import pytest
 
-from batonpass import Limits, PostgresStore, StoreError
+from batonpass import ConversationBusy, Limits, PostgresStore, StoreError
 from batonpass.testing.invariants import violations
 from tests.stores.children import converse, desk
 from tests.support.postgres import PASSWORD
@@ -62,6 +64,31 @@ def test_a_server_that_stays_away_gives_a_typed_error_and_the_store_recovers(
         except StoreError:
             continue
     assert [event.text for event in log if event.type == "user_message"] == ["One."]
+
+
+def test_a_client_that_stalls_in_a_transaction_is_dropped(postgres_url, journal, monkeypatch):
+    commit, stalled, woken = psycopg.Connection.commit, threading.Event(), threading.Event()
+
+    def stall_in_the_first_append(connection):
+        if "stalling" in connection.info.dsn and not stalled.is_set():
+            [(stored,)] = connection.execute("SELECT count(*) FROM batonpass_events")
+            if stored:
+                stalled.set()
+                woken.wait(60)
+        commit(connection)
+
+    monkeypatch.setattr(psycopg.Connection, "commit", stall_in_the_first_append)
+    stalling = PostgresStore(
+        f"{postgres_url}&application_name=stalling", connections=1, lease_seconds=1, timeout=60
+    )
+    runner = desk(PostgresStore(postgres_url), journal)
+    with ThreadPoolExecutor() as threads:
+        turn = threads.submit(desk(stalling, journal).run_sync, "Stalled.", conversation="c")
+        assert stalled.wait(60)
+        result = runner.run_sync("Next.", conversation="c")
+        woken.set()
+        assert isinstance(turn.exception(), ConversationBusy)
+    assert anyio.run(runner.events, "c") == list(result.events)
 
 
 def test_a_newer_format_is_left_alone(postgres, postgres_url, journal):

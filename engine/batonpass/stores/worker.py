@@ -4,7 +4,6 @@
 cancelled task's work may never start, where a lease must be given up whatever happens.
 """
 
-import asyncio
 import atexit
 import os
 import threading
@@ -25,8 +24,7 @@ EXIT_SECONDS = 3
 def scheduler() -> Schedule:
     """A function by which any thread can have the running event loop call something."""
     loop: Any = anyio.lowlevel.current_token().native_token
-    is_asyncio = isinstance(loop, asyncio.AbstractEventLoop)
-    soon = loop.call_soon_threadsafe if is_asyncio else loop.run_sync_soon
+    soon = getattr(loop, "call_soon_threadsafe", None) or loop.run_sync_soon  # asyncio, or trio
 
     def schedule(callback: Callable[[], object]) -> None:
         with suppress(RuntimeError):  # The loop has ended, so nobody is waiting.
