@@ -113,8 +113,8 @@ def by_size(domains, splits):
     met = True
     for label, groups, first, sizes in [
         ("intent, first 10", intents, 10, DRAWS),
-        ("intent, random 10", intents, None, DRAWS),
-        ("domain, random 10", domains, None, {3: 20, 10: 5}),
+        ("intent, random 10", intents, None, {3: 100, 10: 20, 100: 2}),
+        ("domain, random 10", domains, None, {3: 10, 10: 3}),
     ]:
         train, test = merge(groups, splits["train"], first), merge(groups, splits["test"])
         for size, draws in sizes.items():
@@ -123,7 +123,7 @@ def by_size(domains, splits):
                 rng = random.Random(f"{label} {size} {seed}")
                 agents = rng.sample(sorted(groups), size)
                 examples = [rng.sample(train[agent], 10) for agent in agents]
-                strays = rng.sample(splits["oos_test"]["oos"], 200)
+                strays = rng.sample(splits["oos_test"]["oos"], 1000 // draws)
                 rows.append(compare(encode, examples, [test[a] for a in agents], strays))
             theirs, ours, caught = np.array(rows).T
             tally = f"{sum(ours > theirs)}/{sum(ours == theirs)}/{sum(ours < theirs)}"
