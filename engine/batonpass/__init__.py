@@ -1,5 +1,8 @@
 """batonpass decides which agent holds a conversation, and records it."""
 
+from collections.abc import Callable
+from importlib import import_module
+
 from batonpass.core.agent import Agent, Evidence, Finding, Human
 from batonpass.core.commands import (
     Approve,
@@ -53,6 +56,7 @@ from batonpass.core.messages import (
     Request,
     Tokens,
     ToolCall,
+    ToolSpec,
     call,
     say,
     transfer,
@@ -84,6 +88,15 @@ from batonpass.stores.memory import MemoryStore
 from batonpass.stores.postgres import PostgresStore
 from batonpass.stores.protocol import Store
 from batonpass.stores.sqlite import SQLiteStore
+
+
+def _drawn_by(function: str) -> Callable[[object], str]:
+    return lambda self: str(getattr(import_module("batonpass.diagrams"), function)(self))
+
+
+# Notebooks look for this method. It is attached here so that the core knows nothing of drawing.
+for _kind, _function in {Agent: "team", Pattern: "team", Runner: "team", Result: "result"}.items():
+    setattr(_kind, "_repr_html_", _drawn_by(f"{_function}_html"))  # noqa: B010
 
 __all__ = [
     "Acted",
@@ -160,6 +173,7 @@ __all__ = [
     "Tokens",
     "Tool",
     "ToolCall",
+    "ToolSpec",
     "ToolContext",
     "ToolError",
     "ToolFinished",

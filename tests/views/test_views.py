@@ -15,7 +15,7 @@ from batonpass import (
     transfer,
 )
 from batonpass.testing import ScriptedModel
-from batonpass_patterns import Handoff, Router, Supervisor
+from batonpass_patterns import Handoff, Router, Sequential, Supervisor
 from tests.support.play import A, B, C, Play, recorder
 
 
@@ -248,3 +248,11 @@ def test_attachments_reach_the_agents_whose_view_holds_the_message(tmp_path):
         (image,),
         (),
     ]
+
+
+def test_a_packet_is_all_that_a_nested_tool_call_sees():
+    inner = Sequential([Agent("b", context=Packet()), C, Agent("d", context=Isolated())])
+    script = {"a": [call("b", goal="the goal"), "ok"], "b": ["B"], "c": ["C"], "d": ["D"]}
+    play = Play(Supervisor(A, [inner], mode="tool"), script)
+    play("private")
+    assert all("the goal" in play.text(n) and "private" not in play.text(n) for n in "bcd")

@@ -170,10 +170,11 @@ class Team:
                     f"it moves to {name!r} by itself, so approval= and enabled= could not hold. "
                     "Remove them, and gate that member's tools instead."
                 )
-        called = {move.member for move in moves if isinstance(move, Push)}
-        called -= {move.member for move in moves if isinstance(move, Replace)} | {*first}
+        # A turn never opens with a member that owes a return, or in the middle of a workflow.
+        openers = {*first, *map(pattern.next_turn, pattern.members)}
+        openers.update(move.member for move in moves if isinstance(move, Replace))
         for name, member in pattern.members.items():
-            can_own = owner and name not in called and not isinstance(start, Fork)
+            can_own = owner and name in openers and not isinstance(start, Fork)
             self._seat((*seat.path, name), member, seat.patterns, can_own)
         if isinstance(start, Fork):
             if not first:
