@@ -4,7 +4,7 @@ import anyio
 import pytest
 
 from batonpass import Agent, PostgresStore, Runner, SQLiteStore, transfer
-from batonpass.server.history_index import INDEX_PREFIX
+from batonpass.stores.protocol import INDEX_PREFIX
 from batonpass.testing import ScriptedModel
 from batonpass_patterns import Handoff
 from tests.server.serving import ChatClient, Desk, listing, serving

@@ -14,9 +14,8 @@ from batonpass.core.events import Event, TurnEnded
 from batonpass.core.messages import Record
 from batonpass.runtime.runner import WAIT_SECONDS
 from batonpass.server.chat_request import Said
-from batonpass.stores.protocol import Store
+from batonpass.stores.protocol import INDEX_PREFIX, Store
 
-INDEX_PREFIX = "v1-index:"
 CLAIM = "claimed"
 # What differs between two runs in which the same things were said and done.
 INCIDENTAL = {"at", "message_id", "native", "usage", "cost", "model", "id", "expires", "approvals"}

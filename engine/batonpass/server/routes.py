@@ -23,11 +23,10 @@ from batonpass.server import sse
 from batonpass.server.access import Access, new_chat_id
 from batonpass.server.bodies import MAX_FILES, check_message, invalid, read_object, whole_number
 from batonpass.server.errors import describe
-from batonpass.server.history_index import INDEX_PREFIX
 from batonpass.server.public import plain_speakers, public_event, public_result
 from batonpass.server.shown import RecentRequests, shown
 from batonpass.server.turns import Turns, detached
-from batonpass.stores.protocol import ConversationInfo
+from batonpass.stores.protocol import INDEX_PREFIX, ConversationInfo
 
 COMMAND = TypeAdapter[Command](Annotated[Command, Field(discriminator="type")])
 MAX_LISTED = 1000

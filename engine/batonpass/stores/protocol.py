@@ -7,6 +7,9 @@ from typing import Protocol
 
 from batonpass.core.events import Event
 
+# The server keeps its index of chat histories in logs with such ids. Listings leave them out.
+INDEX_PREFIX = "v1-index:"
+
 WAIT_SECONDS = 60
 
 
