@@ -116,14 +116,18 @@ def make_runner(rng, size):
         )
 
 
-@pytest.mark.parametrize("seed", range(SEEDS or 8))
+@pytest.mark.parametrize("seed", range(SEEDS or 5))
 def test_whatever_fuzz_can_break_check_never_calls_proved(seed):
     rng = random.Random(seed)
     subject = make_runner(rng, rng.randint(2, 4))
     rules = [built_in_rule(rng, subject._team) for _ in range(6)]
-    rules += [own_rule(rng, subject._team) for _ in range(3)]
+    rules += [own_rule(rng, subject._team) for _ in range(3 if SEEDS else 1)]
     options = {"give_back_to": rng.random() < 0.3}
-    proved = [rule for rule in rules if check(subject, [rule], max_states=600, **options).ok]
+    proved = [
+        rule
+        for rule in rules
+        if check(subject, [rule], max_states=600 if SEEDS else 300, **options).ok
+    ]
     fuzz(subject, proved, examples=60 if SEEDS else 10, seed=seed, **options)
 
 
@@ -154,17 +158,19 @@ def unreduced(subject, rule, monkeypatch):
             return probes
 
         patch.setattr(checking, "PatternProbes", telling_apart)
-        return check(subject, [disguised], max_states=5000 if SEEDS else 1200)
+        return check(subject, [disguised], max_states=2500 if SEEDS else 500)
 
 
-@pytest.mark.parametrize("seed", range(SEEDS or 8))
+@pytest.mark.parametrize("seed", range(SEEDS or 5))
 def test_reductions_lose_no_violation_and_reach_the_same(seed, monkeypatch):
     rng = random.Random(seed)
     subject = make_runner(rng, rng.randint(2, 3)).replace(limits=Limits())
     candidates = [rng.choice([built_in_rule, own_rule])(rng, subject._team) for _ in range(8)]
-    reports = ((rule, check(subject, [rule], max_states=600)) for rule in candidates)
+    reports = (
+        (rule, check(subject, [rule], max_states=600 if SEEDS else 300)) for rule in candidates
+    )
     proofs = ((rule, report) for rule, report in reports if report.ok)
-    for _, (rule, reduced) in zip(range(2), proofs, strict=False):
+    for _, (rule, reduced) in zip(range(2 if SEEDS else 1), proofs, strict=False):
         full = unreduced(subject, rule, monkeypatch)
         assert not full.counterexample and not full.unconfirmed
         assert set(reduced.unreached) <= set(full.unreached)

@@ -108,7 +108,8 @@ def fuzz(
     with suppress(_Stop):
         outside_loop(attack if seed is None else hypothesis.seed(seed)(attack))
     if found:
-        raise FuzzFailure(counterexample_of(*outside_loop(lambda: shrink(found[0], rerun))))
+        beats, violation = outside_loop(lambda: shrink(found[0], rerun))
+        raise FuzzFailure(counterexample_of(beats, violation, arguments=True))
 
 
 class _Stop(BaseException):

@@ -30,6 +30,8 @@ ENDINGS = {
     "skipped": "is skipped",
     "unknown": "ends with its outcome unknown",
 }
+# An agent's name keeps its case at the start of a sentence.
+OUR_OPENING = re.compile("^(the (user|process|request|conversation|turn)|a (person|limit)) ")
 
 
 @dataclass(frozen=True)
@@ -81,29 +83,33 @@ class Counterexample:
         return "\n".join(lines) + "\n"
 
 
-def counterexample_of(beats: Sequence[Beat], violation: Violation) -> Counterexample:
-    """The story of `beats`, as far as the violation."""
+def counterexample_of(
+    beats: Sequence[Beat], violation: Violation, arguments: bool = False
+) -> Counterexample:
+    """The story of `beats`, as far as the violation. It shows `arguments` where they may matter."""
     played, script, story = [], dict[str, list[Reply | Exception]](), []
     for step, reply, events in beats:
         played.append(step)
         if reply is not None:
             script.setdefault(step.name, []).append(reply)
         before = [event for event in events if event.seq <= violation.event.seq]
-        if told := "; ".join(_tell(step, before, violation.event)):
-            story.append(re.sub("^(the|a) ", lambda word: word[0].title(), told) + ".")
+        if told := "; ".join(_tell(step, before, violation.event, arguments)):
+            story.append(OUR_OPENING.sub(lambda words: words[0].capitalize(), told) + ".")
         if before and before[-1].seq == violation.event.seq:
             break
     log = tuple(event for beat in beats[: len(played)] for event in beat.events)
     return Counterexample(violation, tuple(story), tuple(played), script, log)
 
 
-def _tell(step: Step, events: list[ev.Event], culprit: ev.Event) -> Iterator[str]:
+def _tell(step: Step, events: list[ev.Event], culprit: ev.Event, arguments: bool) -> Iterator[str]:
     if step.do == "crash":
         yield "the process crashes"
     elif step.do == "expire":
         yield f"the request to approve {step.name} expires"
     for index, event in enumerate(events):
-        if words := describe(event):
+        if arguments and event.type == "tool_started" and event.arguments:
+            yield f"{describe(event)} with {event.arguments!r}"
+        elif words := describe(event):
             yield words
         elif event.seq == culprit.seq:
             yield f"{event.agent} has a {event.type} event"

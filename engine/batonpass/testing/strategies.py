@@ -58,11 +58,11 @@ def _reply(draw: Draw, request: Request, tools: Sequence[str]) -> Reply:
     return Reply(draw(WORDS) if _rarely(draw) else "", tuple(calls))
 
 
-def models() -> st.SearchStrategy[Model]:
+@st.composite
+def models(draw: st.DrawFn) -> Model:
     """A model that draws each of its answers from `replies`. Use it within one example."""
-    return st.data().map(
-        lambda data: FunctionModel(lambda request: data.draw(replies(request), request.agent))
-    )
+    data = draw(st.data())
+    return FunctionModel(lambda request: data.draw(replies(request), request.agent))
 
 
 def commands(approvals: Sequence[Approval] = ()) -> st.SearchStrategy[Command]:

@@ -58,6 +58,9 @@ class Options:
         noticed = {agent for agent, _ in plan.noticed}
         loud = [path for path, seat in team.seats.items() if seat.name in noticed]
         self._loud = {path[:depth] for path in loud for depth in range(len(path) + 1)}
+        # A member that can transfer to its siblings may become any of them.
+        for path, seat in team.seats.items():
+            self._loud.update(path[: edge.depth + 1] for edge in seat.edges.values())
 
     def __call__(self, state: State) -> Iterator[Option]:
         if state.status != "running":
@@ -142,7 +145,10 @@ class Options:
                 Reply(calls=tuple(wish.written for wish in batch)),
             )
         yield Option(fx.ModelAnswered(id, {}, answer), step, USUAL, Reply(answer))
-        yield Option(fx.ModelAnswered(id, {}), step, UNUSUAL, Reply())
+        # Where no pattern sees the outcome, the core treats an empty answer as it does a failure.
+        unseen = len(frame.position.path) == frame.depth + 1 and not self._plan.joins
+        if not (unseen and self._plan.plain and not self._plan.exact):
+            yield Option(fx.ModelAnswered(id, {}), step, UNUSUAL, Reply())
         yield Option(fx.ModelErred(id, {}, str(FAILURE)), step, UNUSUAL, FAILURE)
         yield Option(fx.ModelErred(id, {}, str(STOP), "stopped"), step, UNUSUAL + 1, STOP)
         if agent.output:
