@@ -5,12 +5,13 @@ PROOF_SEEDS=500 tries that many teams.
 
 import os
 import random
-from dataclasses import replace
+from dataclasses import fields, replace
 from itertools import count
 
 import pytest
 
 from batonpass import Human, Limits, Member, TeamError
+from batonpass.core.state import Frame, OpenCall, State
 from batonpass.rules import Broken, Rule, at_most, never_transfer, only_after, only_replies
 from batonpass.testing import FuzzFailure, check, checking, fuzz
 from batonpass.testing.proof.options import Options
@@ -175,3 +176,15 @@ def test_reductions_lose_no_violation_and_reach_the_same(seed, monkeypatch):
         assert not full.counterexample and not full.unconfirmed
         assert set(reduced.unreached) <= set(full.unreached)
         assert full.unreached == reduced.unreached or not full.exhaustive
+
+
+def test_every_part_of_the_state_is_accounted_for():
+    """A new field must go in `fingerprint`, or be shown not to matter, before it is listed here."""
+    kept = """status owner human home frames rules position queue parent sent depth call parallel
+        asked calls returns unread answer retries asking phase by_tool approval"""
+    follows_from_those = "agent children closing"
+    ids_and_text = "seq turn at id task brief denial"
+    for_limits = """clock began model_calls transfers tool_calls tokens cost idle visits steps
+        handoffs delegation repeats"""
+    known = {*f"{kept} {follows_from_those} {ids_and_text} {for_limits}".split()}
+    assert {*(field.name for field in fields(State) + fields(Frame)), *OpenCall._fields} <= known
