@@ -8,8 +8,10 @@ from batonpass import (
     Approve,
     Budget,
     CommandRefused,
+    Human,
     Limits,
     Member,
+    Packet,
     Reject,
     Resume,
     TakeOver,
@@ -210,7 +212,7 @@ def test_a_gated_delegation_holds_up_later_ones_only_if_they_run_in_order(mode, 
         (lambda amount, **_: amount > 100, "paused"),
         (lambda amount: amount > 1000, "replied"),
         (lambda ctx, currency: (ctx.deps, currency) != ("shop", "EUR"), "replied"),
-        (lambda missing: False, "paused"),
+        (lambda amount: amount.missing, "paused"),
     ],
 )
 def test_approval_may_be_a_function_of_the_validated_arguments(approval, status):
@@ -234,3 +236,66 @@ def test_an_approved_tool_that_the_team_has_lost_does_not_run():
     id = play().approvals[0].id
     play.restart(team=A)
     assert (play(Approve(id)).reply, play.results("a")) == ("ok", ["refund is not available here."])
+
+
+def test_a_decision_needs_no_reason():
+    for decision, told in ((Approve, "found"), (Reject, "Not run: it was not approved.")):
+        play, _ = desk("ok")
+        play(decision(play().approvals[0].id))
+        assert (play.results("a"), play.of("approval_decided")[0].reason) == ([told], "")
+
+
+def test_a_decision_that_is_not_text_is_refused():
+    play, _ = desk()
+    id = play().approvals[0].id
+    refused(play, Approve([id]), "is not pending")
+    refused(play, Reject(id, None), "The reason must be text")
+
+
+def test_a_request_expires_at_its_time_and_not_before(clock):
+    play, _ = desk(approval_expiry=600)
+    (approval,) = play().approvals
+    clock.now += 599
+    assert play(Resume()).approvals == [approval]
+    clock.now += 1
+    refused(play, Approve(approval.id), "has expired")
+
+
+def test_an_approval_that_was_given_in_time_outlasts_a_crash(clock):
+    play, runs = desk("lost", "ok", approval_expiry=600)
+    play(Approve(play().approvals[0].id))
+    play.restart(crash_after="approval_decided")
+    runs.clear()
+    clock.now += 3600
+    assert (play(Resume()).reply, runs) == ("ok", [500])
+
+
+def test_an_approved_delegation_is_no_longer_pending_while_it_runs():
+    b = Agent("b", tools=[recorder("refund", approval=True)[0]])
+    team = Supervisor(A, [Member(b, approval=True)])
+    play = Play(team, {"a": [transfer("b")], "b": [call("refund")]})
+    paused = play(Approve(play().approvals[0].id))
+    assert [approval.tool for approval in paused.approvals] == ["refund"]
+
+
+def test_a_gated_handoff_holds_up_the_transfers_after_it():
+    team = Handoff(A, [Member(B, approval=True), C])
+    play = Play(team, {"a": [transfer("b") + transfer("c")], "c": ["C"]})
+    paused = play()
+    assert (paused.status, play.of("transferred")) == ("paused", [])
+    assert play(Reject(paused.approvals[0].id)).replied_by == "c"
+
+
+def test_an_approved_transfer_whose_target_the_team_has_lost_is_not_made():
+    play = Play(Handoff(A, [Member(B, approval=True)]), {"a": [transfer("b"), "ok"]})
+    id = play().approvals[0].id
+    play.restart(team=Handoff(A, [C]))
+    assert (play(Approve(id)).reply, play.results("a")) == ("ok", ["b is not available here."])
+
+
+def test_an_approved_packet_reaches_a_person_who_has_taken_the_agents_place():
+    team = Handoff(A, [Member(Agent("b", context=Packet()), approval=True)])
+    play = Play(team, {"a": [transfer("b", "job", allowed_actions=[])]})
+    id = play().approvals[0].id
+    play.restart(team=Handoff(A, [Human("b")]))
+    assert play(Approve(id)).status == "with_human"

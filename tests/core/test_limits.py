@@ -6,16 +6,19 @@ from batonpass import (
     Budget,
     FunctionModel,
     Limits,
+    ModelError,
     Price,
     Reply,
+    Resume,
     Runner,
+    Summary,
     TeamError,
     Tokens,
     call,
     transfer,
 )
-from batonpass_patterns import Handoff, Parallel, Sequential, Supervisor
-from tests.support.play import A, B, C, Play, recorder, used
+from batonpass_patterns import Handoff, Loop, Parallel, Sequential, Supervisor
+from tests.support.play import A, B, C, D, Play, recorder, used
 
 PRICES = {"scripted": Price(input=1e5, output=2e5)}
 
@@ -178,7 +181,8 @@ async def wait():
 def test_a_member_out_of_time_returns(tools):
     team = Supervisor(A, [Agent("b", tools=tools, budget=Budget(seconds=0.05))])
     result = Runner(team, model=FunctionModel(stall)).run_sync("go")
-    assert result.reply == "Failed: b used up its budget (seconds=0.05)."
+    assert result.reply.startswith("Failed: b used up its budget (seconds=0.05).")
+    assert ("Outcome unknown" in result.reply) == bool(tools)
 
 
 @pytest.mark.parametrize(
@@ -231,3 +235,148 @@ def test_a_limit_that_cannot_work_is_refused(build, message):
     with pytest.raises(TeamError) as error:
         build()
     assert message in str(error.value)
+
+
+def idle(calls):
+    """Replies that cost a model call each and start no tool."""
+    return [call("x")] * calls
+
+
+def test_a_third_identical_delegation_is_not_a_cycle():
+    script = {"a": [*idle(7), *[transfer("b")] * 3, "done"], "b": ["x"] * 3}
+    assert Play(Supervisor(A, [B]), script)().reply == "done"
+
+
+def test_a_workflows_step_along_an_edge_that_a_handoff_took_is_not_a_cycle():
+    script = {"a": [transfer("b"), transfer("b"), "again"], "b": [transfer("a"), *idle(4), "B"]}
+    assert Play(Loop([Handoff(A, [B])], max_rounds=2), script)().reply == "again"
+
+
+def test_a_delegation_along_an_edge_that_a_handoff_took_is_not_a_cycle():
+    team = Handoff(A, [B, Supervisor(A, [B], name="desk")])
+    script = {"a": [transfer("b"), *idle(5), transfer("b"), "done"], "b": [transfer("desk"), "B"]}
+    assert Play(team, script)().trace == "a → b → a → b → a → user"
+
+
+def test_a_handoff_to_an_agent_after_three_delegations_to_it_is_not_a_cycle():
+    team = Handoff(Supervisor(A, [Sequential([B], name="desk")]), [B])
+    script = {"a": [*[transfer("desk")] * 3, transfer("b")], "b": ["x"] * 4}
+    assert Play(team, script)().replied_by == "b"
+
+
+def test_a_tool_that_starts_puts_off_a_cycle_by_seven_calls():
+    team = Handoff(Agent("a", tools=[recorder()[0]]), [B])
+    script = {"a": [*idle(3), call("lookup"), *[transfer("b")] * 9], "b": [transfer("a")] * 9}
+    result = Play(team, script)()
+    assert (result.reason, result.usage.model_calls) == ("cycle: a → b → a", 4 + 7)
+
+
+def test_a_question_is_neither_a_transfer_nor_a_visit():
+    limits = Limits(transfers=0, tool_calls=0, visits_per_agent=1)
+    play = Play(Agent("a", asks_user=True), {"a": [call("ask_user", question="?")]}, limits=limits)
+    assert play().reply == "?"
+
+
+def test_a_call_does_not_pass_an_earlier_one_that_a_limit_holds():
+    team = Handoff(Agent("a", asks_user=True), [B])
+    script = {"a": [transfer("b") + call("ask_user", question="?")]}
+    assert Play(team, script, limits=Limits(transfers=0))().status == "stopped"
+
+
+@pytest.mark.parametrize("limits", [Limits(transfers=1), Limits(visits_per_agent=1)])
+def test_a_limit_stops_a_fork_between_its_branches(limits):
+    team = Parallel([A, Sequential([A], name="again")])
+    play = Play(team, {"a": ["A"]}, limits=limits)
+    assert (play().status, len(play.of("transferred"))) == ("stopped", 1)
+
+
+def test_a_summary_is_billed_but_is_no_step():
+    agent = Agent("a", context=Summary(after=2, keep=0))
+    script = {"a": ["one", used("summary", 7), *idle(9)]}
+    play = Play(agent, script, limits=Limits(steps_per_visit=3))
+    play()
+    usage = play().usage
+    assert (len(play.of("summarised")), usage.model_calls, usage.input_tokens) == (1, 1 + 3, 7)
+
+
+def test_a_failed_call_is_billed():
+    error = ModelError("cut off")
+    error.usage = Tokens(input=7, output=0)
+    play = Play(A, {"a": [error]})
+    assert (play().usage.input_tokens, play.of("model_failed")[0].model) == (7, "scripted")
+
+
+def test_of_two_used_up_budgets_the_outer_one_ends_its_visit():
+    b, c = (Agent(name, budget=Budget(tokens=10)) for name in "bc")
+    script = {"a": [transfer("b"), "ok"], "b": [transfer("c")], "c": [used(call("x") + call("y"))]}
+    play = Play(Supervisor(A, [Supervisor(b, [c])]), script)
+    assert play().reply == "ok"
+    assert {e.text for e in play.of("returned")} == {"b used up its budget (tokens=10)"}
+
+
+def test_a_used_up_budget_waits_for_the_calls_in_flight():
+    team = Supervisor(A, [Supervisor(Agent("b", budget=Budget(tokens=10)), [Parallel([C, D])])])
+    script = {
+        "a": [transfer("b"), "ok"],
+        "b": [transfer("c+d")],
+        "c": [used(call("x"))],
+        "d": [used(call("x"))],
+    }
+    result = Play(team, script)()
+    assert (result.reply, result.usage.input_tokens) == ("ok", 20)
+
+
+def test_a_budget_is_not_used_up_just_short_of_its_bound():
+    agent = Agent("a", budget=Budget(tokens=11, cost=1.5))
+    assert Play(agent, {"a": [used(call("x")), "ok"]}, prices=PRICES)().reply == "ok"
+
+
+def taking(clock):
+    """A tool that moves the clock on."""
+
+    async def work(seconds: float):
+        clock.now += seconds
+
+    return work
+
+
+@pytest.mark.parametrize("bound", ["limit", "budget"])
+def test_time_adds_up_from_the_start_of_each_turn(clock, bound):
+    budget = Budget(seconds=100) if bound == "budget" else None
+    limits = Limits(seconds=100 if bound == "limit" else None)
+    half, less = call("work", seconds=50), call("work", seconds=49)
+    script = {"a": [half, less, "one", half, less, "two", half, half, "late"]}
+    play = Play(Agent("a", tools=[taking(clock)], budget=budget), script, limits=limits)
+    assert [play().reply for _ in range(3)] == ["one", "two", None]
+
+
+def test_a_clock_that_is_set_back_gives_no_time_back(clock):
+    steps = [call("work", seconds=seconds) for seconds in (60, -60, 60)]
+    agent = Agent("a", tools=[taking(clock)])
+    assert Play(agent, {"a": [*steps, "late"]}, limits=Limits(seconds=100))().status == "stopped"
+
+
+def test_time_between_a_crash_and_its_resume_is_not_counted(clock):
+    play = Play(A, {"a": ["lost", "ok"]}, limits=Limits(seconds=100))
+    play()
+    play.restart(crash_after="model_called")
+    clock.now += 3600
+    assert play(Resume()).reply == "ok"
+
+
+@pytest.mark.parametrize(("turn", "visit"), [(1000, 100), (100, 1000)])
+def test_a_call_is_cut_off_at_the_nearest_deadline(clock, turn, visit):
+    async def stall():
+        clock.now += 1
+        with anyio.move_on_after(5):
+            await anyio.sleep_forever()
+
+    agent = Agent("a", tools=[taking(clock), stall], budget=Budget(seconds=visit))
+    script = {"a": [call("work", seconds=99.99), call("stall")]}
+    play = Play(agent, script, limits=Limits(seconds=turn))
+    assert (play().status, play.of("tool_finished")[-1].status) == ("stopped", "unknown")
+
+
+def test_a_model_may_be_free():
+    prices = {"scripted": Price(0, 0, cached=0, cache_write=0)}
+    assert Play(A, {"a": [used("ok", 5, 5)]}, prices=prices)().usage.cost == 0

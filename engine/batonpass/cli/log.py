@@ -18,6 +18,7 @@ from batonpass.core.errors import CommandRefused, StoreError
 from batonpass.core.events import Event
 from batonpass.runtime.result import usage_of
 from batonpass.stores import ConversationInfo, Store, export_conversation, import_conversation
+from batonpass.stores.protocol import INDEX_PREFIX
 
 
 def command(
@@ -74,7 +75,7 @@ async def _list(store: Store, limit: int, json: bool) -> None:
     from pydantic_core import to_json
     from rich.cells import cell_len, set_cell_size
 
-    found = await store.conversations(limit + 1)
+    found = [c for c in await store.conversations(limit + 1) if not c.id.startswith(INDEX_PREFIX)]
     if json:
         for info in found[:limit]:
             show_json(to_json(info).decode())

@@ -10,7 +10,7 @@ from batonpass.core.context import Isolated, Packet, Policy, Shared, Summary, Wi
 from batonpass.core.errors import TeamError
 from batonpass.core.limits import Budget
 from batonpass.core.messages import Model
-from batonpass.core.text import check_name
+from batonpass.core.text import check_name, is_name
 from batonpass.core.tools import Tool, ToolContext, tool
 
 
@@ -83,7 +83,9 @@ class Human:
 
 
 def check_model(where: str, model: object) -> None:
-    if isinstance(model, type) or not (hasattr(model, "respond") and hasattr(model, "name")):
+    if isinstance(model, type) or not (
+        hasattr(model, "respond") and is_name(getattr(model, "name", None))
+    ):
         fix = f"OpenAIModel({model!r})" if isinstance(model, str) else "FunctionModel(function)"
         raise TeamError(f"{where}: {model!r} is not a model. Did you mean model={fix}?")
 

@@ -52,12 +52,12 @@ def _refuse(d: Draft, frame: Frame, open: OpenCall, why: str, rule: str | None =
         d.close(frame, open, "refused", why, rule)
 
 
-def _admit(d: Draft, frame: Frame, open: OpenCall, event: ev.Event) -> bool:
+def _admit(d: Draft, frame: Frame, open: OpenCall, event: ev.Event, gated: bool = False) -> bool:
     """Whether the call may go ahead as `event` now. If not, it is refused or awaits approval."""
     call = open.call
     if objection := d.objection(event):
         _refuse(d, frame, open, objection[1], objection[0])
-    elif call.gated and open.phase == "new":
+    elif (gated or call.gated) and open.phase == "new":
         # The time is in the id so that one conversation's id cannot approve another's call.
         id = hashlib.sha256(to_json([d.at, call.id, call.name, call.effective])).hexdigest()[:12]
         expiry = d.team.approval_expiry
@@ -100,7 +100,7 @@ def _move_control(d: Draft, frame: Frame, open: OpenCall) -> bool:
     event = _control_event(d, frame, open, edge)
     if event.type == "transferred" and (barred := transfer_barred(d.team, d.state, frame, event)):
         d.limit = barred
-    elif _admit(d, frame, open, event):
+    elif _admit(d, frame, open, event, edge is not None and edge.target.member.approval):
         if len(frame.calls) > 1 and not (event.type == "transferred" and _returns(edge)):
             for other in list(frame.calls.values()):
                 if other.call.id != call.id:
@@ -122,6 +122,7 @@ def _control_event(d: Draft, frame: Frame, open: OpenCall, edge: Edge | None) ->
     kind: ev.TransferKind
     if isinstance(move, Push):
         kind, task = "handoff" if edge.target.human else "delegation", call.value
+        task = task or (frame.task if edge.tool and not call.packet else None)
     else:
         kind = "handoff" if move.kind == "step" else move.kind
         task = call.value or (frame.task if kind == "route" else frame.brief)

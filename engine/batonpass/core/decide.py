@@ -195,7 +195,7 @@ def _give_back(d: Draft, to: str | None) -> None:
         if seat is None:
             hint = suggest(to, dict.fromkeys(seat.name for seat in seats))
             raise CommandRefused(f"{to!r} is not an agent that can own the conversation. {hint}")
-        position = seat.entry.position
+        position = d.opening(seat.entry)
     _move(d, "give_back", d.team.seats[position.path].name, position)
 
 
@@ -209,7 +209,7 @@ def _fresh_start(d: Draft, reason: str) -> ev.Position:
         # An owner who has only moved within the team keeps the conversation.
         moved = (seat for seat in team.owners.values() if seat.name == state.owner)
         seat = team.entry if changed else next(moved, team.entry)
-        home = seat.position
+        home = d.opening(seat)
         _move(d, "reset", seat.name, home)
     return home
 

@@ -148,14 +148,15 @@ class Draft:
         root = self.state.root
         position = root.position if root else self.state.home
         seat = self.team.seats.get(position.path) if position else None
-        if position is None or seat is None:
-            return self.team.entry.position
-        there = seat.next_turn if root else seat.entry
-        if there.path not in self.team.owners:
-            return self.team.entry.position
-        if there is seat and position.allowed is not None:
-            return seat.position.model_copy(update={"allowed": position.allowed})
-        return there.position
+        there = seat and (seat.next_turn if root else seat.entry)
+        return self.opening(there if there and there.path in self.team.owners else self.team.entry)
+
+    def opening(self, seat: Seat) -> ev.Position:
+        """How a turn opens at `seat`. What a packet forbade stays so until the next transfer."""
+        allowed = self.state.narrowed.get(seat.name)
+        if allowed is None:
+            return seat.position
+        return seat.position.model_copy(update={"allowed": allowed})
 
     def end_turn(self, status: ev.TurnStatus, reason: str | None = None) -> None:
         state = self.state

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field
 
+from batonpass.core.frozen import FrozenObject
 from batonpass.core.messages import Attachment, Native, Record, Tokens
 
 TurnStatus: TypeAlias = Literal[
@@ -46,15 +47,15 @@ class Call(Record):
 
     id: str
     name: str
-    arguments: dict[str, Any]
+    arguments: FrozenObject
     kind: Literal["tool", "transfer", "question", "action"] = "tool"
     raw: str | None = None
-    changed: dict[str, Any] | None = None
+    changed: FrozenObject | None = None
     problem: str | None = None
     gated: bool = False
     target: str | None = None
     value: str | None = None
-    packet: dict[str, Any] | None = None
+    packet: FrozenObject | None = None
 
     @property
     def effective(self) -> dict[str, Any]:
@@ -68,7 +69,7 @@ class Approval(Record):
     id: str
     agent: str
     tool: str
-    arguments: dict[str, Any]
+    arguments: FrozenObject
     expires: float | None = None
 
 
@@ -154,7 +155,7 @@ class ToolStarted(BaseEvent):
     type: Literal["tool_started"] = "tool_started"
     call: str
     tool: str
-    arguments: dict[str, Any]
+    arguments: FrozenObject
 
 
 class ToolFinished(BaseEvent):
@@ -201,7 +202,7 @@ class Transferred(BaseEvent):
     position: Position | None = None
     call: str | None = None
     task: str | None = None
-    packet: dict[str, Any] | None = None
+    packet: FrozenObject | None = None
     answer: str | None = None
     depth: int = 0
     isolated: bool = False
@@ -243,7 +244,7 @@ class ApprovalRequested(BaseEvent):
     id: str
     call: str
     tool: str
-    arguments: dict[str, Any]
+    arguments: FrozenObject
     expires: float | None = None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel
@@ -10,6 +11,7 @@ from pydantic_core import to_json
 from batonpass.core.context import Brief
 from batonpass.core.errors import listed
 from batonpass.core.events import Call
+from batonpass.core.frozen import freeze
 from batonpass.core.messages import TRANSFER_TOOL, ToolCall, ToolSpec
 from batonpass.core.pattern import Action, Push
 from batonpass.core.state import Frame
@@ -61,12 +63,13 @@ class Menu:
         }
         if seat.agent.asks_user and not frame.parallel:
             self.actions[ASK_TOOL] = ASK
-        self.specs = (
+        specs = (
             *(tool.spec for tool in self.tools.values()),
             *([_transfer_spec(self.named)] if self.named else []),
             *(_member_spec(name, edge) for name, edge in self.as_tools.items()),
             *map(_action_spec, self.actions.values()),
         )
+        self.specs = tuple(replace(spec, parameters=freeze(spec.parameters)) for spec in specs)
 
     def read(self, id: str, written: ToolCall) -> tuple[Call, dict[str, Any]]:
         """The call as the log records it, and a tool's validated keyword arguments.
@@ -88,6 +91,7 @@ class Menu:
                 bound = self.tools[name].bind(to_json(arguments).decode())
                 found["changed"] = _coerced(arguments, bound)
             elif name in self.as_tools:
+                _text(arguments, "task", required=not self.as_tools[name].packet)
                 found.update(read_transfer(self.as_tools[name], arguments))
             elif name == TRANSFER_TOOL and self.named:
                 found.update(read_transfer(self._edge(arguments.get("agent_name")), arguments))
@@ -110,7 +114,7 @@ class Menu:
 
 def read_transfer(edge: Edge, arguments: dict[str, Any]) -> dict[str, Any]:
     """The fields of a `Call` along `edge`. Raises `ValueError`; ignores unknown keys."""
-    task = _text(arguments, "task", required=bool(edge.tool) and not edge.packet)
+    task = _text(arguments, "task", required=False)
     found = {"target": edge.move.member, "value": task, "gated": edge.target.member.approval}
     if edge.packet and edge.target.entry.agent:
         payload = edge.packet.payload

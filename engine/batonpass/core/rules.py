@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 
 from batonpass.core.events import Event
 
-S = TypeVar("S")
+S = TypeVar("S", covariant=True)  # so that rules with different states share a list type
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,6 +11,7 @@ remains to be done after an event is in the state, so a turn can go on from any 
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple, assert_never
@@ -93,6 +94,7 @@ class State:
     owner: str = ""
     human: bool = False
     home: ev.Position | None = None  # where the next visit opens
+    narrowed: Mapping[str, tuple[str, ...] | None] = field(default_factory=dict)  # by last packet
     frames: dict[int, Frame] = field(default_factory=dict)
     rules: tuple[Any, ...] = ()
     # What has been spent since the user's message. The clock stands still between turns.
@@ -333,6 +335,8 @@ def _transferred(state: State, event: ev.Transferred) -> None:
         del state.frames[source.id]
         frame.parent, frame.depth, frame.call = source.parent, source.depth, source.call
         frame.sent, frame.brief, frame.parallel = source.sent, source.brief, source.parallel
+        if not frame.parent and event.position.allowed != state.narrowed.get(frame.agent):
+            state.narrowed = {**state.narrowed, frame.agent: event.position.allowed}
         if event.call:
             frame.handoffs = (*source.handoffs, (event.source, event.target))
 

@@ -3,15 +3,17 @@
 import hashlib
 import inspect
 import re
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Generic, ParamSpec, TypeVar, get_origin, overload
+from types import SimpleNamespace
+from typing import Annotated, Any, Generic, ParamSpec, TypeVar, get_type_hints, overload
 
 import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
-from batonpass.core.errors import TeamError
+from batonpass.core.errors import TeamError, suggest
 from batonpass.core.messages import TRANSFER_TOOL, ToolSpec
 
 P = ParamSpec("P")
@@ -19,6 +21,7 @@ R = TypeVar("R")
 Deps = TypeVar("Deps", covariant=True)
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+CONTEXT_HINT = re.compile(r"(^|[.\[ |])ToolContext($|[\[\]' ,|])")
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +58,15 @@ class Tool(Generic[P, R]):
         check_tool_name(self.name)
         if self.timeout is not None and not self.timeout > 0:
             raise TeamError(f"Tool {self.name!r}: timeout must be above 0 seconds, or None.")
+        schema = self.spec.parameters
+        if callable(self.approval) and schema.get("additionalProperties") is False:
+            known = [*schema.get("properties", ()), *filter(None, [self.context_parameter])]
+            for p in inspect.signature(self.approval).parameters.values():
+                if p.kind is not p.VAR_KEYWORD and p.default is p.empty and p.name not in known:
+                    raise TeamError(
+                        f"Tool {self.name!r}: approval= takes {p.name!r}, which is not one of "
+                        f"its arguments. {suggest(p.name, known)}"
+                    )
 
     @property
     def name(self) -> str:
@@ -145,7 +157,7 @@ def _read(
         # Fields go by alias, since a parameter may be named like a BaseModel attribute.
         fields: dict[str, Any] = {
             f"field_{p.name}": (
-                Annotated[Any if p.annotation is p.empty else p.annotation, Field(alias=p.name)],
+                Annotated[p.annotation, Field(alias=p.name)],
                 ... if p.default is p.empty else p.default,
             )
             for p in parameters
@@ -153,6 +165,8 @@ def _read(
         config = ConfigDict(extra="allow" if open_ended else "forbid", allow_inf_nan=False)
         model: type[BaseModel] = create_model("Arguments", __config__=config, **fields)
         schema = schema_of(model)
+        if any("ToolContext" in key for key in schema.get("$defs", ())):
+            raise ValueError("a ToolContext must be a parameter of its own")
     except (NameError, ValueError, PydanticUserError) as error:
         raise TeamError(
             f"Tool {name!r}: its type hints give no JSON schema ({str(error).splitlines()[0]}). "
@@ -182,7 +196,7 @@ def _parameters(
     context, parameters, open_ended = None, [], False
     # What functools.partial has fixed is not the model's to change.
     fixed = getattr(function, "keywords", {})
-    for p in inspect.signature(function, eval_str=True).parameters.values():
+    for p in inspect.signature(function).parameters.values():
         if p.kind in (p.POSITIONAL_ONLY, p.VAR_POSITIONAL) or p.name == "self":
             raise TeamError(
                 f"Tool {name!r}: a model cannot pass {p.name!r} by name. Use named parameters, "
@@ -190,10 +204,22 @@ def _parameters(
             )
         if p.kind is p.VAR_KEYWORD:
             open_ended = not fixed
-        elif ToolContext in (p.annotation, get_origin(p.annotation)) or (
-            p.name == "ctx" and p.annotation is p.empty
-        ):
+        elif CONTEXT_HINT.search(str(p.annotation)) or (p.name, p.annotation) == ("ctx", p.empty):
             context = p.name
         elif p.name not in fixed:
-            parameters.append(p)
+            hint = _evaluated(p.annotation, function)
+            if CONTEXT_HINT.search(str(hint)):  # It went by an alias.
+                context = p.name
+            else:
+                parameters.append(p.replace(annotation=hint))
     return context, parameters, open_ended
+
+
+def _evaluated(hint: object, function: Callable[..., object]) -> object:
+    """Only the model's parameters are evaluated, so other hints may name what is not imported."""
+    original = inspect.unwrap(getattr(function, "func", function))
+    scope = getattr(original, "__globals__", None) or vars(sys.modules[original.__module__])
+    holder = SimpleNamespace(
+        __annotations__={"hint": Any if hint is inspect.Parameter.empty else hint}
+    )
+    return get_type_hints(holder, scope, include_extras=True)["hint"]

@@ -22,14 +22,14 @@ class Hooks:
 
     def before_model(
         self, ctx: ToolContext[Any], request: Request
-    ) -> Later[Request | Reply | None]:
+    ) -> Later[Request | Reply | str | None]:
         """Return another request, or a reply to use in the model's place.
 
         `Refuse` stops the visit.
         """
         return None
 
-    def after_model(self, ctx: ToolContext[Any], reply: Reply) -> Later[Reply | None]:
+    def after_model(self, ctx: ToolContext[Any], reply: Reply) -> Later[Reply | str | None]:
         """Return another reply. On `Refuse` the agent is asked once more, then stopped.
 
         While any hook has this method, no text streams until it has passed.

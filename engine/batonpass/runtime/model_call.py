@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable
 from functools import cache
+from types import NoneType
 
 from pydantic import BaseModel
 from pydantic_core import from_json, to_json
@@ -21,7 +22,7 @@ from batonpass.core.state import Frame
 from batonpass.core.text import MAX_MESSAGE, clean, clip, explain
 from batonpass.core.tools import schema_of
 from batonpass.runtime.hooks import Refuse, resolved
-from batonpass.runtime.scene import Scene, logger
+from batonpass.runtime.scene import Scene, is_failure, logger
 from batonpass.runtime.vetting import disabled_targets, vet
 
 FENCED = re.compile(r"\A\s*```(?:json)?\n(.*)```\s*\Z", re.DOTALL)
@@ -41,8 +42,13 @@ async def call_model(scene: Scene, frame: Frame) -> fx.Report:
             overflow := scene.conversation.views.overflow(agent, policy, frame.id)
         ):
             asked = (Message("system", policy.instructions), Message("user", overflow.text))
-            request = Request(agent.name, asked, conversation=scene.conversation.id)
-            reply = await _ask(scene, frame, policy.model or model, request, bill, None)
+            user_text = scene.conversation.views.show(agent, frame.id)[1]
+            request = Request(
+                agent.name, asked, (), (), user_text, None, None, scene.conversation.id
+            )
+            # A hook's reply is meant for the user, and must not replace the history.
+            request, _ = await _before_model(scene, frame, request)
+            reply = await _ask(scene, policy.model or model, request, bill, None)
             if not reply.text.strip():
                 raise ModelError("The summary came back empty.")
             return fx.SummaryWritten(frame.id, bill, clip(reply.text), overflow.through)
@@ -54,7 +60,9 @@ async def call_model(scene: Scene, frame: Frame) -> fx.Report:
         return await _answer(scene, frame, agent, menu, request, bill, on_text)
     except Refuse as refusal:
         return fx.ModelErred(frame.id, bill, clip(f"a hook refused: {refusal}"), "stopped")
-    except Exception as error:
+    except BaseException as error:
+        if not is_failure(error):
+            raise
         ours = isinstance(error, BatonpassError)
         text = clip(str(error) if ours else f"{type(error).__name__}: {error}", 2000)
         logger.warning("The model call of %r failed: %s", agent.name, text, exc_info=not ours)
@@ -97,13 +105,19 @@ async def _answer(
             sent = True
             on_text(text)
 
-    model = scene.setup.models[agent.name]
-    reply = await _ask(scene, frame, model, request, bill, live if on_text and not guards else None)
+    model, reply = scene.setup.models[agent.name], None
+    if scene.setup.hooks.before_model:
+        request, reply = await _before_model(scene, frame, request)
+    if reply is None:
+        reply = await _ask(scene, model, request, bill, live if on_text and not guards else None)
+    else:
+        bill.update({"model": model.name, "usage": Tokens(input=0, output=0), "cost": 0.0})
     try:
         for hook in guards:
             changed = await resolved(hook(scene.context(frame), reply))
             if changed is not None and changed != reply:
                 # A provider's state holds the old words, so it must not be replayed.
+                changed = _checked(changed, "after_model")
                 reply = Reply(changed.text, changed.calls)
     except Refuse as refusal:
         problem = clip(f"Your reply was refused: {refusal}")
@@ -126,28 +140,46 @@ async def _answer(
     return answer
 
 
+async def _before_model(
+    scene: Scene, frame: Frame, request: Request
+) -> tuple[Request, Reply | None]:
+    """The request as the hooks leave it, and the first reply that one gave in the model's place."""
+    replies = []
+    for hook in scene.setup.hooks.before_model:
+        changed = await resolved(hook(scene.context(frame), request))
+        if isinstance(changed, Request):
+            request = changed
+        elif changed is not None:
+            replies.append(_checked(changed, "before_model"))
+    return request, replies[0] if replies else None
+
+
+def _checked(reply: object, source: str) -> Reply:
+    reply = Reply(reply) if isinstance(reply, str) else reply
+    if not (
+        isinstance(reply, Reply)
+        and isinstance(reply.usage, (Tokens, NoneType))
+        and isinstance(reply.model, (str, NoneType))
+    ):
+        raise ModelError(f"{source} gave {reply!r}. Return say(...), call(...) or transfer(...).")
+    return reply
+
+
 async def _ask(
     scene: Scene,
-    frame: Frame,
     model: Model,
     request: Request,
     bill: fx.Bill,
     on_text: Callable[[str], None] | None,
 ) -> Reply:
-    """The model's reply, or a hook's in its place. Fills in `bill`, also on failure."""
+    """The model's reply. Fills in `bill`, also on failure."""
     bill["model"] = model.name
-    for hook in scene.setup.hooks.before_model:
-        changed: Request | Reply | None = await resolved(hook(scene.context(frame), request))
-        if isinstance(changed, Reply):
-            _charge(scene, bill, Tokens(input=0, output=0))
-            return changed
-        request = changed or request
     try:
-        reply = await model.respond(request, on_text)
+        reply = _checked(await model.respond(request, on_text), model.name)
     except ModelError as error:
         _charge(scene, bill, getattr(error, "usage", None))
         raise
-    bill["model"] = reply.model or model.name
+    bill["model"] = clean(reply.model or model.name)
     _charge(scene, bill, reply.usage)
     if not reply.usage and (scene.setup.team.limits.tokens or scene.setup.team.limits.cost):
         logger.warning("%r reported no usage, so the limits cannot count this call.", model.name)

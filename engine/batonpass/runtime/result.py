@@ -60,6 +60,9 @@ def trace_of(events: Sequence[ev.Event]) -> list[str]:
     for event in events:
         lane = lanes.get(event.frame, steps)
         lane += [] if lane else [event.agent]
+        if lane[-1] is forks.get(event.frame) and _goes_on(event):
+            lane.append(event.agent)
+            del forks[event.frame]
         if event.type == "transferred":
             if event.kind in ("delegation", "branch"):
                 callers[event.seq] = event.frame
@@ -68,7 +71,7 @@ def trace_of(events: Sequence[ev.Event]) -> list[str]:
             if event.parallel:
                 if event.frame not in forks:
                     forks[event.frame] = []
-                    lane += [forks[event.frame], event.source]
+                    lane.append(forks[event.frame])
                 forks[event.frame].append(lane := [])
             lane.append(event.target)
             lanes[event.seq] = lane
@@ -76,11 +79,15 @@ def trace_of(events: Sequence[ev.Event]) -> list[str]:
                 break  # The returns that follow only tidy up.
         elif event.type == "returned" and lane is lanes.get(callers.get(event.frame, 0), steps):
             lane += [] if lane[-1] == event.target else [event.target]
-        elif event.type == "model_called":
-            forks.pop(event.frame, None)
         elif event.type == "replied" or event.type == "human_replied":
             lane.append("user")
     return _spell(steps)
+
+
+def _goes_on(event: ev.Event) -> bool:
+    """Whether the event shows that a caller has all its parallel branches back."""
+    sequential = event.type == "transferred" and not event.parallel
+    return sequential or event.type in ("model_called", "replied", "returned")
 
 
 def _spell(steps: list[Any]) -> list[str]:

@@ -15,7 +15,6 @@ from batonpass.core.agent import Agent, check_model
 from batonpass.core.commands import Command, Resume, Send
 from batonpass.core.context import Summary
 from batonpass.core.decide import initial
-from batonpass.core.effects import Interrupted
 from batonpass.core.errors import BatonpassError, CommandRefused, TeamError
 from batonpass.core.events import Event
 from batonpass.core.limits import Limits, Price
@@ -25,18 +24,16 @@ from batonpass.core.rules import Rule
 from batonpass.core.state import apply
 from batonpass.core.team import Team
 from batonpass.core.text import is_name
+from batonpass.runtime.announcing import relay
 from batonpass.runtime.conversation import Conversation, ConversationState, snapshot
 from batonpass.runtime.hooks import Chain, Hooks, resolved
 from batonpass.runtime.result import Result, RunFailed, result_of
-from batonpass.runtime.scene import Scene, Setup, logger
+from batonpass.runtime.scene import Scene, Setup
 from batonpass.runtime.stream import Stream
-from batonpass.runtime.turn import Turn, relay
+from batonpass.runtime.turn import Turn
+from batonpass.stores.format import MAX_ID
 from batonpass.stores.memory import MemoryStore
-from batonpass.stores.protocol import Lease, Store
-
-WAIT_SECONDS = 60
-CLOSING_SECONDS = 10
-MAX_ID = 256
+from batonpass.stores.protocol import WAIT_SECONDS, Store
 
 
 class Runner:
@@ -73,14 +70,20 @@ class Runner:
         self.model = model
         self.store: Store = MemoryStore() if store is None else store
         self.limits = limits or Limits()
-        self.rules = (rules,) if isinstance(rules, Rule) else tuple(rules)
-        self.hooks = (hooks,) if isinstance(hooks, Hooks) else tuple(hooks)
+        self.rules = (rules,) if isinstance(rules, Rule) else tuple(rules or ())
+        self.hooks = (hooks,) if isinstance(hooks, Hooks) else tuple(hooks or ())
         self.deps_factory = deps_factory
         self.prices = dict(prices or {})
         self.approval_expiry = approval_expiry
         self.cache_size = cache_size
         if not hasattr(self.store, "hold"):
             raise TeamError(f"{store!r} is not a store. For a file, pass store=SQLiteStore(path).")
+        if not isinstance(self.limits, Limits):
+            raise TeamError(f"limits takes Limits(...), not {limits!r}.")
+        if deps_factory is not None and not callable(deps_factory):
+            raise TeamError("deps_factory takes a function of the conversation's id.")
+        if not all(isinstance(price, Price) for price in self.prices.values()):
+            raise TeamError("prices maps each model's name to a Price(input=..., output=...).")
         if approval_expiry is not None and not approval_expiry > 0:
             raise TeamError("approval_expiry must be above 0 seconds, or None for no expiry.")
         self._team = Team(team, self.limits, self.rules, approval_expiry)
@@ -181,7 +184,7 @@ class Runner:
         message_id: str | None,
         publish: Callable[[Event], None] | None,
         scope: anyio.CancelScope,
-    ) -> tuple[Result, Exception | None]:
+    ) -> tuple[Result, BaseException | None]:
         command = Send(input) if isinstance(input, str) else input
         if not isinstance(command, Command):
             raise CommandRefused(f"{input!r} is neither text nor a command such as Resume().")
@@ -200,42 +203,10 @@ class Runner:
                 if deps is None and self.deps_factory:
                     deps = await resolved(self.deps_factory(id))
                 scene = Scene(self._setup, conversation, deps, publish)
-                await self._play_or_cancel(scene, lease, scope, command, message_id)
+                await Turn(scene, self.store, lease).play(command, message_id, scope)
                 return result_of(self._team, id, conversation.turn_events), scene.cause
             finally:
                 self._keep(conversation)
-
-    async def _play_or_cancel(
-        self,
-        scene: Scene,
-        lease: Lease,
-        scope: anyio.CancelScope,
-        command: Command,
-        message_id: str | None,
-    ) -> None:
-        turn, conversation = Turn(scene, lease), scene.conversation
-        before = conversation.state.seq
-        try:
-            with scope:
-                await turn.play(command, message_id)
-        except Exception:
-            raise  # Refused, or the store has failed: the log stays as a crash would leave it.
-        except BaseException:
-            try:
-                await self._close_cancelled(turn, conversation, before)
-            except BatonpassError as error:
-                logger.warning("The cancelled turn could not be closed: %s", error)
-            raise
-        if scope.cancelled_caught or conversation.state.status == "running":
-            await self._close_cancelled(turn, conversation, before)
-        if conversation.state.seq == before:
-            raise CommandRefused("The turn was cancelled before its input was stored.")
-
-    async def _close_cancelled(self, turn: Turn, conversation: Conversation, before: int) -> None:
-        with anyio.move_on_after(CLOSING_SECONDS, shield=True):
-            await conversation.catch_up(self.store)  # An append may have been under way.
-            if conversation.state.status == "running" and conversation.state.seq > before:
-                await turn.commit(Interrupted())
 
     async def _ended_turn(
         self, conversation: Conversation, message_id: str, publish: Callable[[Event], None] | None

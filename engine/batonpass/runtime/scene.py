@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -17,6 +18,14 @@ from batonpass.runtime.conversation import Conversation
 from batonpass.runtime.hooks import Chain
 
 logger = logging.getLogger("batonpass")
+
+
+def is_failure(error: BaseException) -> bool:
+    """False for what must pass through: an exit, or a cancellation that is aimed at this task."""
+    if isinstance(error, asyncio.CancelledError):  # Awaiting a cancelled task raises it too.
+        task = asyncio.current_task()
+        return task is not None and not task.cancelling()
+    return isinstance(error, Exception)
 
 
 @dataclass(slots=True)
@@ -37,7 +46,7 @@ class Scene:
     conversation: Conversation
     deps: Any
     publish: Callable[[ev.Event], None] | None
-    cause: Exception | None = None  # the last exception behind a failure
+    cause: BaseException | None = None  # the last exception behind a failure
     streamed: str = ""  # what the latest model call has streamed to the user
 
     def context(self, frame: Frame, call: str = "") -> ToolContext[Any]:

@@ -16,7 +16,7 @@ from batonpass.core.state import Frame
 from batonpass.core.text import clip
 from batonpass.core.tools import Tool
 from batonpass.runtime.hooks import Refuse, resolved
-from batonpass.runtime.scene import Scene, logger
+from batonpass.runtime.scene import Scene, is_failure, logger
 from batonpass.runtime.vetting import vet_tool_transfer
 
 
@@ -40,7 +40,7 @@ async def call_tool(scene: Scene, frame: Frame, call: Call) -> ToolReturned:
             logger.exception("A hook raised after %r, so its result is withheld.", call.name)
         why = error if isinstance(error, Refuse) else "it could not be checked"
         report.result = f"The tool ran, but its result is withheld: {why}"
-        report.status = "error" if report.status == "ok" else report.status
+        report.status, report.transfer = "unknown" if report.status == "unknown" else "error", None
     report.result = clip(report.result)
     return report
 
@@ -65,7 +65,9 @@ async def _run(
             report.status, report.result = "ok", _as_text(value)
     except ToolError as error:
         report.status, report.result = "error", str(error) or "The tool failed."
-    except Exception:
+    except BaseException as error:
+        if not is_failure(error):
+            raise
         logger.exception("Tool %r of %r failed.", call.name, frame.agent)
         report.status, report.result = "error", "The tool failed."
 

@@ -2,62 +2,101 @@
 
 import math
 import time
-from collections.abc import Callable
 from contextlib import AsyncExitStack
 
 import anyio
 from anyio.abc import TaskGroup
 
 from batonpass.core import effects as fx
-from batonpass.core import events as ev
 from batonpass.core.bounds import seconds_left
 from batonpass.core.commands import Command
-from batonpass.core.decide import decide
+from batonpass.core.decide import Decision, decide
 from batonpass.core.draft import UNKNOWN
+from batonpass.core.errors import BatonpassError, CommandRefused, StoreError
 from batonpass.core.state import pending
-from batonpass.core.tools import ToolContext
-from batonpass.runtime.hooks import resolved
+from batonpass.runtime.announcing import observe, relay
 from batonpass.runtime.model_call import call_model
 from batonpass.runtime.scene import Scene, logger
 from batonpass.runtime.tool_call import call_tool
-from batonpass.stores.protocol import Lease
+from batonpass.stores.protocol import Lease, Store
 
 # The event loop's clock and the log's differ a little; a deadline must have passed on both.
 CLOCK_MARGIN = 0.002
+CLOSING_SECONDS = 10
 
 
 class Turn:
-    def __init__(self, scene: Scene, lease: Lease) -> None:
+    def __init__(self, scene: Scene, store: Store, lease: Lease) -> None:
         self._scene = scene
+        self._store = store
         self._lease = lease
         self._running: set[fx.Effect] = set()
         self._tasks: TaskGroup | None = None
+        self._appending: Decision | None = None
 
-    async def play(self, command: Command, message_id: str | None) -> None:
-        """Run until nothing is due. Cancelling this leaves the turn open, for `commit` to close."""
+    async def play(self, command: Command, message_id: str | None, stop: anyio.CancelScope) -> None:
+        """Play the turn to its end, which is `cancelled` if `stop` or the caller cancels it."""
         conversation = self._scene.conversation
+        before = conversation.state.seq
+        try:
+            with stop:
+                await self._loop(command, message_id)
+        except Exception:
+            raise  # Refused, or the store has failed: the log stays as a crash would leave it.
+        except BaseException:
+            try:
+                await self._close_cancelled(before)
+            except BatonpassError as error:
+                logger.warning("The cancelled turn could not be closed: %s", error)
+            raise
+        if stop.cancelled_caught:
+            await self._close_cancelled(before)
+        if conversation.state.seq == before:
+            raise CommandRefused("The turn was cancelled before its input was stored.")
+        if conversation.state.status == "running":
+            raise StoreError("The store did not answer in time to close the cancelled turn.")
+
+    async def _loop(self, command: Command, message_id: str | None) -> None:
         backend = anyio.lowlevel.current_token().backend_class
         try:
             async with AsyncExitStack() as stack:
-                await self.commit(command, message_id)
-                while effects := pending(conversation.state):
+                await self._commit(command, message_id)
+                while effects := pending(self._scene.conversation.state):
                     await backend.checkpoint_if_cancelled()
-                    await self.commit(await self._next_report(effects, stack))
+                    await self._commit(await self._next_report(effects, stack))
         except BaseExceptionGroup as group:
             error = sole(group)
             raise error from error.__cause__
 
-    async def commit(self, input: Command | fx.Report, message_id: str | None = None) -> None:
-        scene, conversation = self._scene, self._scene.conversation
-        decision = decide(scene.setup.team, conversation.state, input, time.time(), message_id)
+    async def _commit(self, input: Command | fx.Report, message_id: str | None = None) -> None:
+        team, state = self._scene.setup.team, self._scene.conversation.state
+        self._appending = decision = decide(team, state, input, time.time(), message_id)
         await self._lease.append(decision.events)
-        conversation.extend(decision.events, decision.state)
+        await self._adopt(decision)
+
+    async def _adopt(self, decision: Decision) -> None:
+        """Make a stored decision the present state, and tell the stream and the hooks."""
+        scene, hooks, self._appending = self._scene, self._scene.setup.hooks, None
+        scene.conversation.extend(decision.events, decision.state)
         if decision.cause:
             logger.error("A pattern raised.", exc_info=decision.cause)
             scene.cause = decision.cause
-        hooks = scene.setup.hooks
-        if scene.publish or hooks.on_event or hooks.after_transfer:
-            await self._announce(decision.events)
+        if scene.publish:
+            relay(decision.events, scene.publish, scene.streamed)
+        if hooks.on_event or hooks.after_transfer:
+            await observe(scene, decision.events)
+        if scene.publish:
+            await anyio.lowlevel.cancel_shielded_checkpoint()
+
+    async def _close_cancelled(self, before: int) -> None:
+        conversation = self._scene.conversation
+        with anyio.move_on_after(CLOSING_SECONDS, shield=True):
+            if decision := self._appending:  # It may have been stored, or not.
+                stored = await self._store.read(conversation.id, conversation.state.seq)
+                if stored and stored[0].at == decision.state.at:
+                    await self._adopt(decision)
+            if conversation.state.status == "running" and conversation.state.seq > before:
+                await self._commit(fx.Interrupted())
 
     async def _next_report(self, effects: list[fx.Effect], stack: AsyncExitStack) -> fx.Report:
         """Start what is newly due, and wait for the first result."""
@@ -95,30 +134,6 @@ class Turn:
         if effect.call:
             return fx.ToolReturned(frame.id, effect.call, "unknown", UNKNOWN)
         return fx.ModelErred(frame.id, {}, "the limit on seconds was reached", "stopped")
-
-    async def _announce(self, events: list[ev.Event]) -> None:
-        scene, hooks = self._scene, self._scene.setup.hooks
-        if scene.publish:
-            relay(events, scene.publish, scene.streamed)
-        for event in events:
-            for hook in hooks.on_event + hooks.after_transfer * (event.type == "transferred"):
-                context = ToolContext(scene.deps, scene.conversation.id, event.agent)
-                try:
-                    await resolved(hook(context, event))
-                except Exception:
-                    logger.exception("A hook raised on event %d.", event.seq)
-        if scene.publish:
-            await anyio.lowlevel.cancel_shielded_checkpoint()
-
-
-def relay(events: list[ev.Event], publish: Callable[[ev.Event], None], streamed: str = "") -> None:
-    """Pass stored events to a stream. A reply that was not `streamed` goes out as text first."""
-    # The closing of a crashed turn is stored with the next one, but is no part of it.
-    for event in (event for event in events if event.turn == events[-1].turn):
-        if event.type == "replied" and event.text.strip() not in streamed:
-            same = event.model_dump(include={"turn", "agent", "frame", "at", "text"})
-            publish(ev.TextDelta(**same, seq=event.seq - 1, to_user=True))
-        publish(event)
 
 
 def sole(group: BaseExceptionGroup[BaseException]) -> BaseException:

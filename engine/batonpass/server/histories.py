@@ -14,9 +14,10 @@ from itertools import accumulate
 from batonpass.core.commands import Command, GiveBack, HumanReply, Send, TakeOver
 from batonpass.core.decide import decide, fold, initial
 from batonpass.core.events import Event
-from batonpass.runtime.runner import WAIT_SECONDS, Runner
+from batonpass.runtime.runner import Runner
 from batonpass.server.chat_request import Said
 from batonpass.server.history_index import HistoryIndex, Mark, digest, fingerprint
+from batonpass.stores.protocol import WAIT_SECONDS
 
 IMPORTER = "unverified history"
 LOOK_BACK = 20  # how many of a history's last replies are looked up

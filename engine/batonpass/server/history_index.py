@@ -12,9 +12,8 @@ from pydantic_core import to_json
 
 from batonpass.core.events import Event, TurnEnded
 from batonpass.core.messages import Record
-from batonpass.runtime.runner import WAIT_SECONDS
 from batonpass.server.chat_request import Said
-from batonpass.stores.protocol import INDEX_PREFIX, Store
+from batonpass.stores.protocol import INDEX_PREFIX, WAIT_SECONDS, Store
 
 CLAIM = "claimed"
 # What differs between two runs in which the same things were said and done.

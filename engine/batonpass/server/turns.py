@@ -11,7 +11,8 @@ from starlette.exceptions import HTTPException
 from batonpass.core.commands import Command
 from batonpass.core.events import Event
 from batonpass.runtime.result import Result
-from batonpass.runtime.runner import CLOSING_SECONDS, Runner
+from batonpass.runtime.runner import Runner
+from batonpass.runtime.turn import CLOSING_SECONDS
 
 T = TypeVar("T")
 

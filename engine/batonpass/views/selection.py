@@ -55,14 +55,16 @@ class Everything(Selection):
     def __init__(self, agent: Agent, place: Place) -> None:
         self.confined = place.scope is not None and agent.context is None
         if place.scope and self.confined:
-            head = _task(place.scope)
+            head = _task(place.scope) or place.occasion.said
             super().__init__(agent, place, place.scope_start, head, head[0].text)
         else:
             super().__init__(agent, place, 0, (), "")
 
     def pick(self, entry: Entry) -> tuple[Message, ...]:
         name, policy, here, there = self.agent.name, self.agent.context, self.place, entry.place
-        if here.lanes and entry.seq > here.turn and any(map(int.__ne__, here.lanes, there.lanes)):
+        if here.lanes and any(
+            a[0] == b[0] and a != b for a, b in zip(here.lanes, there.lanes, strict=False)
+        ):
             return ()  # Parallel branches do not see one another.
         if callable(policy) and not all(map(policy, entry.events)):
             return ()
@@ -83,18 +85,29 @@ class Given(Selection):
     def __init__(self, agent: Agent, place: Place, transcript: Transcript) -> None:
         self.sticky = isinstance(agent.context, Packet) and place.transfer is None
         origin = transcript.received.get(agent.name, NOWHERE) if self.sticky else place
-        super().__init__(agent, place, origin.start, *_opening(origin))
+        occasion = place.occasion
+        start = occasion.start if occasion.retried and not self.sticky else origin.start
+        super().__init__(agent, place, start, *_opening(origin))
 
     def pick(self, entry: Entry) -> tuple[Message, ...]:
-        if not self.sticky and entry.place is not self.place:
+        first, name = entry.events[0], self.agent.name
+        if first.type == "user_message" or first.type == "human_replied":
+            # Frame 0 is what passed while a person held the conversation.
+            mine = (
+                first.agent == name or not first.frame if self.sticky else entry.place is self.place
+            )
+            return entry.others if mine else ()
+        if entry.agent != name or (entry.place is self.place and first is self.place.transfer):
             return ()
-        if entry.from_user:
-            return entry.others
-        return entry.own if entry.agent == self.agent.name else ()
+        # On a second try it must know which calls it has already made.
+        tried = entry.seq < self.place.occasion.retried and first.type == "model_replied"
+        return entry.own if self.sticky or tried or entry.place is self.place else ()
 
 
 def _task(transfer: ev.Transferred) -> tuple[Message, ...]:
-    return (Message("user", transfer.task),) if transfer.task else wording.packet(transfer)
+    if transfer.task:
+        return (Message("user", transfer.task),)
+    return wording.packet(transfer) if transfer.packet else ()
 
 
 def _opening(place: Place) -> tuple[tuple[Message, ...], str]:
@@ -104,7 +117,7 @@ def _opening(place: Place) -> tuple[tuple[Message, ...], str]:
         head = wording.packet(transfer)
         return head, str(transfer.packet.get("goal") or transfer.task or head[0].text)
     giver = transfer if transfer and transfer.task else place.scope
-    head = _task(giver) if giver else place.user
+    head = (_task(giver) if giver else ()) or place.occasion.said
     if transfer and transfer.kind == "branch" and place.caller:
         transfer = place.caller.transfer
     handed = wording.words(f"{transfer.source} answered", transfer.answer or "") if transfer else ()

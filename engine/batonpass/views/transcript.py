@@ -7,6 +7,7 @@ become an entry only once all have results, so no view can hold a call without i
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from batonpass.core import events as ev
 from batonpass.core.finish import no_answer
@@ -14,22 +15,31 @@ from batonpass.core.messages import Message
 from batonpass.views import wording
 
 
+class Occasion(NamedTuple):
+    """The user's message that the agents are working on."""
+
+    said: tuple[Message, ...] = ()
+    seq: int = 0
+    start: int = 0  # index of the first entry after it
+    retried: int = 0  # seq of the `resumed` by which they try again
+
+
 @dataclass(slots=True, eq=False)
 class Place:
     """What a view needs to know of a frame."""
 
     start: int  # index of the first entry made after it opened
-    user: tuple[Message, ...]  # the user's message at that time
-    turn: int  # the seq of that message
+    occasion: Occasion
     transfer: ev.Transferred | None = None  # what opened it, unless a turn began with it
     caller: Place | None = None
     callers: tuple[str, ...] = ()  # they get the outcome as a result, and nothing else
     scope: ev.Transferred | None = None  # the isolated call that it lies in
     scope_start: int = 0
-    lanes: tuple[int, ...] = ()  # the parallel branches that it lies in
+    lanes: tuple[tuple[int, int], ...] = ()  # each parallel branch that it lies in, by its fork
+    owes: tuple[str, ...] = ()  # the calls that wait for it
 
 
-NOWHERE = Place(0, (), 0)
+NOWHERE = Place(0, Occasion())
 
 
 @dataclass(slots=True, eq=False)
@@ -61,7 +71,8 @@ class Transcript:
         self.places: dict[int, Place] = {}
         self.received: dict[str, Place] = {}  # each agent's latest visit that a transfer opened
         self.summaries: dict[str, ev.Summarised] = {}
-        self._user: tuple[tuple[Message, ...], int] = ((), 0)  # the latest message, and its seq
+        self._occasion = Occasion()
+        self._acted: set[str] = set()  # the open delegations in which a tool has started
         self._batches: dict[str, _Batch] = {}  # by the id of each open call
 
     def add(self, event: ev.Event) -> None:
@@ -74,6 +85,8 @@ class Transcript:
             case "model_replied" if event.text.strip():
                 own = (Message("assistant", event.text, native=event.native),)
                 self.entries.append(Entry((event,), place, event.agent, own))
+            case "tool_started":
+                self._acted.update(place.owes)
             case "tool_finished" if event.transfer:
                 self._batches[event.call].events.append(event)
             case "tool_finished":
@@ -84,14 +97,15 @@ class Transcript:
                 self._returned(event, place)
             case "user_message":
                 said = (Message("user", event.text, attachments=event.attachments),)
-                self._user = (said, event.seq)
+                self._occasion = Occasion(said, event.seq, len(self.entries) + 1)
                 if event.position:
-                    self.places[event.seq] = place = Place(len(self.entries) + 1, *self._user)
+                    self.places[event.seq] = place = Place(len(self.entries) + 1, self._occasion)
                 self.entries.append(
                     Entry((event,), place, others=said, public=True, from_user=True)
                 )
             case "resumed" if event.position:
-                self.places[event.seq] = Place(len(self.entries), *self._user)
+                self._occasion = self._occasion._replace(retried=event.seq)
+                self.places[event.seq] = Place(len(self.entries), self._occasion)
             case "replied":
                 self._replied(event, place)
             case "human_replied":
@@ -119,14 +133,17 @@ class Transcript:
         if not event.position or not event.frame:
             return
         start = len(self.entries) + 1
+        call = event.call if returns else None
+        fork = self._batches[call].reply.seq if call else event.frame
         self.places[event.seq] = self.received[event.target] = place = Place(
             start,
-            *self._user,
+            self._occasion,
             event,
             source if returns else source.caller,
             (*source.callers, event.source) if event.kind == "delegation" else source.callers,
             *((event, start) if event.isolated else (source.scope, source.scope_start)),
-            (*source.lanes, event.seq) if event.parallel else source.lanes,
+            (*source.lanes, (fork, event.seq)) if event.parallel else source.lanes,
+            (*source.owes, call) if call else source.owes,
         )
         receiver = None if event.position.branches else event.target
         self.entries.append(Entry((event,), place, receiver, wording.arrival(event)))
@@ -134,9 +151,11 @@ class Transcript:
     def _returned(self, event: ev.Returned, place: Place) -> None:
         if not event.call or not place.caller:
             return  # A branch's answer is its pattern's to hand on.
-        self._result(
-            event, event.call, event.text if event.ok else no_answer(event.status, event.text)
-        )
+        text = event.text if event.ok else no_answer(event.status, event.text)
+        if event.call in self._acted:
+            self._acted.remove(event.call)
+            text += "" if event.ok else wording.MAY_HAVE_ACTED
+        self._result(event, event.call, text)
         if event.ok:
             said = wording.words(f"{event.source} answered {event.target}", event.text)
             hidden = (event.source, event.author, *place.callers)

@@ -26,7 +26,7 @@ def window(blocks: list[Block], n: int, place: Place) -> list[Message]:
     if place.transfer and place.transfer.task:
         later = range(_after(blocks, place.transfer.seq - 1), len(blocks))
         needed.update(i for i in later if blocks[i].entry.events[0] is place.transfer)
-    if blocks and blocks[-1].entry.place is place and blocks[-1].messages[-1].role == "tool":
+    if blocks and blocks[-1].messages[-1].role == "tool":
         needed.add(len(blocks) - 1)
     room = n - sum(len(blocks[i].messages) for i in needed)
     kept = set(needed)

@@ -9,6 +9,10 @@ from batonpass.core.messages import Message, ToolCall
 from batonpass.core.tools import TOOL_NAME
 
 OPENING = Message("user", "[Earlier messages are not shown.]")
+MAY_HAVE_ACTED = (
+    " Outcome unknown: it had started tool calls, which may have taken effect. Check before you "
+    "have the same work done again."
+)
 GO_ON = Message("user", "[Go on.]")
 
 

@@ -1,0 +1,36 @@
+"""Tells a stream and the observing hooks of events that have been stored."""
+
+import inspect
+from collections.abc import Callable, Sequence
+
+import anyio
+
+from batonpass.core import events as ev
+from batonpass.core.tools import ToolContext
+from batonpass.runtime.scene import Scene, logger
+
+
+def relay(
+    events: Sequence[ev.Event], publish: Callable[[ev.Event], None], streamed: str = ""
+) -> None:
+    """Pass stored events to a stream. A reply that was not `streamed` goes out as text first."""
+    # The closing of a crashed turn is stored with the next one, but is no part of it.
+    for event in (event for event in events if event.turn == events[-1].turn):
+        if event.type == "replied" and event.text.strip() not in streamed:
+            same = event.model_dump(include={"turn", "agent", "frame", "at", "text"})
+            publish(ev.TextDelta(**same, seq=event.seq - 1, to_user=True))
+        publish(event)
+
+
+async def observe(scene: Scene, events: Sequence[ev.Event]) -> None:
+    """A hook cannot break the turn, and a cancellation cannot make it miss an event."""
+    hooks = scene.setup.hooks
+    for event in events:
+        context = ToolContext(scene.deps, scene.conversation.id, event.agent)
+        for hook in hooks.on_event + (hooks.after_transfer if event.type == "transferred" else []):
+            try:
+                if inspect.isawaitable(waiting := hook(context, event)):
+                    with anyio.CancelScope(shield=True):
+                        await waiting
+            except Exception:
+                logger.exception("A hook raised on event %d.", event.seq)
