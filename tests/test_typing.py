@@ -1,0 +1,89 @@
+import subprocess
+import sys
+
+import pytest
+
+USER_FILE = """
+from dataclasses import dataclass
+from typing import assert_type
+
+from batonpass import (
+    Agent, Approve, Event, Finding, FunctionModel, Hooks, Human, Member, Reply, Request, Runner,
+    TextDelta, ToolContext, Transferred, TurnEnded, call, say, tool, transfer,
+)
+from batonpass.rules import Broken, Rule, only_after
+from batonpass.testing import ScriptedModel, check
+from batonpass_patterns import Handoff, Loop, Supervisor
+
+
+@dataclass
+class Shop:
+    name: str
+
+
+@tool(approval=lambda amount: amount > 100)
+async def refund(ctx: ToolContext[Shop], amount: float) -> str:
+    return assert_type(ctx.deps, Shop).name
+
+
+def verify(postcode: str) -> str | Reply:
+    return "ok" if postcode else transfer("operator")
+
+
+def instructions(ctx: ToolContext[Shop]) -> str:
+    return ctx.deps.name
+
+
+def reply(request: Request) -> Reply:
+    return say(request.user_text) + call("refund", amount=1)
+
+
+def small(state: int, event: Event) -> int | Broken:
+    return Broken("too much") if event.type == "tool_started" and event.arguments else state
+
+
+class Guard(Hooks):
+    async def after_model(self, ctx: ToolContext[Shop], reply: Reply) -> Reply | None:
+        return None
+
+
+billing = Agent("billing", instructions=instructions, tools=[refund, verify], output=Finding)
+staff = [Agent("a"), Agent("b")]
+editing = Loop(staff, until=lambda outcome: outcome.ok, name="editing")
+team = Handoff(Supervisor(Agent("lead"), [editing]), [Member(billing), Human("operator")])
+rules = [only_after("refund", "verify"), Rule("small", start=0, step=small)]
+runner = Runner(team, model=FunctionModel(reply), rules=rules, hooks=[Guard()])
+assert_type(check(runner.replace(model=ScriptedModel({"a": [say("x"), "y"]}))).ok, bool)
+
+
+async def main() -> None:
+    assert_type(await refund(ToolContext(Shop("x")), 1.0), str)
+    result = await runner.run("hi", deps=Shop("x"))
+    if isinstance(result.output, Finding):
+        assert_type(result.output.conclusion, str)
+    async with runner.stream(Approve(result.approvals[0].id)) as events:
+        async for event in events:
+            match event:
+                case Transferred(source=source):
+                    assert_type(source, str)
+                case TextDelta(text=text, to_user=True):
+                    assert_type(text, str)
+                case TurnEnded():
+                    assert_type(event.owner, str)
+                case _:
+                    assert_type(event.seq, int)
+    assert_type(events.result.usage.input_tokens, int | None)
+"""
+
+
+@pytest.mark.parametrize(
+    "checker",
+    [["mypy", "--strict"], ["pyright", "--pythonpath", sys.executable]],
+    ids=["mypy", "pyright"],
+)
+def test_a_users_file_needs_no_cast(checker, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYRIGHT_PYTHON_IGNORE_WARNINGS", "1")  # Else it looks for a newer release.
+    (tmp_path / "user.py").write_text(USER_FILE)
+    command = [sys.executable, "-m", *checker, "user.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
