@@ -21,6 +21,9 @@ lint: $(VENV)/.test
 bench: .venv-peers/.bench
 	.venv-peers/bin/python benchmarks/peers.py $(ARGS)
 
+real-model: $(VENV)/.test
+	PYTHON=$(BIN)/python sh tests/ollama/run.sh
+
 $(VENV)/.run: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) -e .

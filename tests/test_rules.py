@@ -210,3 +210,9 @@ def test_own_rule_that_raises_refuses():
 def test_rule_that_cannot_mean_anything_is_refused(make, message):
     with pytest.raises(TeamError, match=message):
         Runner(billing, model=ScriptedModel({}), rules=[make()])
+
+
+def test_an_enforced_rule_that_listens_for_no_real_event_is_refused():
+    deaf = Rule("deaf", start=0, step=lambda state, event: state, on="tool_start")
+    with pytest.raises(TeamError, match="Did you mean 'tool_started'"):
+        Runner(Agent("a"), model=ScriptedModel({}), rules=[deaf])

@@ -186,5 +186,6 @@ def test_every_part_of_the_state_is_accounted_for():
     ids_and_text = "seq turn at id task brief denial"
     for_limits = """clock began model_calls transfers tool_calls tokens cost idle visits steps
         handoffs delegation repeats"""
-    known = {*f"{kept} {follows_from_those} {ids_and_text} {for_limits}".split()}
+    only_refuses = "narrowed"  # The widest menu is always tried.
+    known = {*f"{kept} {follows_from_those} {ids_and_text} {for_limits} {only_refuses}".split()}
     assert {*(field.name for field in fields(State) + fields(Frame)), *OpenCall._fields} <= known

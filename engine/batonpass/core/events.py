@@ -4,7 +4,7 @@ A *frame* is one visit by one agent. Its id is the `seq` of the event that opene
 `user_message`, a `resumed` or a `transferred`. Frame 0 means that no visit is concerned.
 """
 
-from typing import Annotated, Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias, get_args
 
 from pydantic import Field
 
@@ -322,3 +322,8 @@ Event: TypeAlias = Annotated[
     | TextDelta,
     Field(discriminator="type"),
 ]
+STORED_TYPES = tuple(
+    kind.model_fields["type"].default
+    for kind in get_args(get_args(Event)[0])
+    if kind is not TextDelta
+)

@@ -1,10 +1,11 @@
 """A rule is a finite state machine over events. The same one is enforced, checked and audited."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, Generic, TypeVar
 
-from batonpass.core.events import Event
+from batonpass.core.errors import TeamError, suggest
+from batonpass.core.events import STORED_TYPES, Event
 
 S = TypeVar("S", covariant=True)  # so that rules with different states share a list type
 
@@ -38,6 +39,24 @@ class Rule(Generic[S]):
     agents: Collection[str] = field(default=(), repr=False)
     # True for the built-in rules, which read no text and no arguments.
     _blind: bool = field(default=False, repr=False)
+
+    def __post_init__(self) -> None:
+        for name in ("on", "tools", "agents"):
+            if isinstance(names := getattr(self, name), str):
+                object.__setattr__(self, name, (names,))
+
+
+def checked_rules(rules: Iterable[object]) -> tuple[Rule[Any], ...]:
+    """A rule that listens for an event that does not exist would hold whatever happened."""
+    found = []
+    for rule in rules:
+        if not isinstance(rule, Rule):
+            raise TeamError(f"{rule!r} is not a rule. See batonpass.rules.")
+        for name in sorted(set(rule.on or ()) - set(STORED_TYPES)):
+            hint = suggest(name, STORED_TYPES)
+            raise TeamError(f"Rule {rule.name}: no stored event has the type {name!r}. {hint}")
+        found.append(rule)
+    return tuple(found)
 
 
 def step(rule: Rule[Any], state: Any, event: Event) -> Any:

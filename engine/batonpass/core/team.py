@@ -16,7 +16,7 @@ from batonpass.core.errors import TeamError, suggest
 from batonpass.core.events import Position
 from batonpass.core.limits import Limits
 from batonpass.core.pattern import Action, Fork, Member, Outcome, Pattern, Predicate, Push, Replace
-from batonpass.core.rules import Rule
+from batonpass.core.rules import Rule, checked_rules
 from batonpass.core.state import Answer
 from batonpass.core.tools import TOOL_NAME, check_tool_name
 
@@ -82,7 +82,7 @@ class Team:
             raise TeamError(f"{root!r} is not a team. Pass an Agent, or a pattern such as Handoff.")
         self.root = root
         self.limits = limits
-        self.rules = tuple(rules)
+        self.rules = checked_rules(rules)
         self.approval_expiry = approval_expiry
         self.judge: Callable[[Predicate, Outcome], bool] = lambda test, got: bool(test(got))
         self.seats: dict[Path, Seat] = {}
@@ -125,8 +125,6 @@ class Team:
         tools = {name for agent in self.agents.values() for name in agent._tools}
         agents = {seat.name for seat in self.seats.values() if not _is_container(seat)}
         for rule in rules:
-            if not isinstance(rule, Rule):
-                raise TeamError(f"{rule!r} is not a rule. See batonpass.rules.")
             for kind, names, known in (("tool", rule.tools, tools), ("agent", rule.agents, agents)):
                 for name in sorted(set(names) - known):
                     hint = suggest(name, sorted(known))

@@ -3,22 +3,17 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from batonpass.core.errors import StoreError, TeamError, suggest
-from batonpass.core.events import BaseEvent, Event, TextDelta
-from batonpass.core.rules import Broken, Rule, step
+from batonpass.core.errors import StoreError
+from batonpass.core.events import BaseEvent, Event
+from batonpass.core.rules import Broken, Rule, checked_rules, step
 from batonpass.core.text import clip, explain
 
 Rules = Rule[Any] | Iterable[Rule[Any]]
 Exported = Event | Mapping[str, Any] | str | bytes
-EVENT_TYPES = [
-    kind.model_fields["type"].default
-    for kind in get_args(get_args(Event)[0])
-    if kind is not TextDelta
-]
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,17 +52,7 @@ def audit(events: Iterable[Exported], rules: Rules) -> list[Violation]:
 
 def as_rules(rules: Rules) -> tuple[Rule[Any], ...]:
     found = tuple(rules) if isinstance(rules, Iterable) and not isinstance(rules, str) else (rules,)
-    checked = []
-    for rule in found:
-        if not isinstance(rule, Rule):
-            raise TeamError(f"{rule!r} is not a rule. See batonpass.rules.")
-        # A rule that listens for an event that does not exist would hold whatever happened.
-        for name in [rule.on] if isinstance(rule.on, str) else rule.on or ():
-            if name not in EVENT_TYPES:
-                hint = suggest(name, EVENT_TYPES)
-                raise TeamError(f"Rule {rule.name}: no stored event has the type {name!r}. {hint}")
-        checked.append(rule)
-    return tuple(checked)
+    return checked_rules(found)
 
 
 def _read(items: Iterable[Exported]) -> Iterator[Event]:
