@@ -20,7 +20,7 @@ from batonpass import (
     transfer,
 )
 from batonpass_patterns import Handoff, Parallel, Supervisor
-from tests.support.play import A, B, C, Play, recorder
+from tests.support.play import OPERATOR, A, B, C, Play, recorder
 
 
 def desk(*replies, **options):
@@ -299,3 +299,14 @@ def test_an_approved_packet_reaches_a_person_who_has_taken_the_agents_place():
     id = play().approvals[0].id
     play.restart(team=Handoff(A, [Human("b")]))
     assert play(Approve(id)).status == "with_human"
+
+
+@pytest.mark.parametrize(("target", "reply"), [(OPERATOR, transfer("operator")), (B, call("pass"))])
+def test_an_approved_transfer_whose_edge_the_team_has_lost_is_not_made(target, reply):
+    passing, _ = recorder("pass", transfer(target.name), transfers=[target.name])
+    members = [Member(target, approval=True)]
+    play = Play(Handoff(Agent("a", tools=[passing]), members), {"a": [reply, "ok"]})
+    id = play().approvals[0].id
+    play.restart(team=Handoff(A, members, edges={}))
+    assert play(Approve(id)).reply == "ok"
+    assert play.results("a")[0].endswith(f"{target.name} is not available here.")

@@ -17,7 +17,7 @@ from batonpass import (
     call,
     transfer,
 )
-from batonpass_patterns import Handoff, Loop, Parallel, Sequential, Supervisor
+from batonpass_patterns import Handoff, Loop, Parallel, Router, Sequential, Supervisor
 from tests.support.play import A, B, C, D, Play, recorder, used
 
 PRICES = {"scripted": Price(input=1e5, output=2e5)}
@@ -380,3 +380,31 @@ def test_a_call_is_cut_off_at_the_nearest_deadline(clock, turn, visit):
 def test_a_model_may_be_free():
     prices = {"scripted": Price(0, 0, cached=0, cache_write=0)}
     assert Play(A, {"a": [used("ok", 5, 5)]}, prices=prices)().usage.cost == 0
+
+
+def test_every_turn_has_the_whole_of_each_limit():
+    limits = Limits(
+        model_calls=3, transfers=1, tool_calls=1, visits_per_agent=1, tokens=21, cost=2.5
+    )
+    script = {"a": [used(call("lookup")), used(transfer("b"))] * 2, "b": [used("B")] * 2}
+    team = Router(Agent("a", tools=[recorder()[0]]), [B])
+    play = Play(team, script, limits=limits, prices=PRICES)
+    assert [play().reply for _ in range(2)] == ["B", "B"]
+
+
+def test_an_earlier_turns_idle_calls_bring_no_cycle_nearer():
+    script = {"a": [*idle(7), "one", *[transfer("b")] * 4], "b": [transfer("a")] * 4}
+    play = Play(Handoff(A, [B]), script)
+    assert [play().usage.model_calls for _ in range(2)] == [8, 7]
+
+
+def test_the_answer_to_a_question_starts_the_limits_afresh():
+    script = {"a": [call("x"), call("ask_user", question="?"), call("x"), "done"]}
+    limits = Limits(model_calls=2, steps_per_visit=2)
+    play = Play(Agent("a", asks_user=True), script, limits=limits)
+    assert [play().reply for _ in range(2)] == ["?", "done"]
+
+
+def test_a_call_with_no_price_adds_no_cost():
+    script = {"a": [used(call("x")) + Reply(model="unpriced"), "ok"]}
+    assert Play(A, script, limits=Limits(cost=0.5), prices=PRICES)().reply == "ok"

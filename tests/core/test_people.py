@@ -1,8 +1,8 @@
 import pytest
 
 from batonpass import Agent, CommandRefused, GiveBack, HumanReply, Resume, TakeOver, call, transfer
-from batonpass_patterns import Handoff, Router, Sequential, Supervisor
-from tests.support.play import OPERATOR, A, B, C, Play
+from batonpass_patterns import Handoff, Parallel, Router, Sequential, Supervisor
+from tests.support.play import OPERATOR, A, B, C, Play, recorder
 
 
 def test_while_a_person_holds_it_no_model_is_called_and_agents_later_see_what_was_said():
@@ -90,3 +90,57 @@ def test_giving_back_cannot_skip_the_first_steps_of_a_workflow():
     play(TakeOver("staff"))
     with pytest.raises(CommandRefused, match="'b' is not an agent that can own"):
         play(GiveBack("b"))
+
+
+def test_a_persons_name_may_have_200_characters():
+    assert Play(A, {})(TakeOver("x" * 200)).owner == "x" * 200
+
+
+def test_giving_back_to_what_is_no_name_lists_the_choices():
+    play = Play(Handoff(A, [B]), {})
+    play(TakeOver("staff"))
+    with pytest.raises(CommandRefused, match="The choices are: 'a', 'b'"):
+        play(GiveBack(3))
+
+
+def test_a_commands_events_belong_to_no_visit():
+    events = Play(A, {})(TakeOver("staff")).events
+    assert [(event.agent, event.frame) for event in events] == [("a", 0), ("staff", 0)]
+
+
+def test_giving_back_after_a_takeover_returns_to_the_last_owner():
+    play = Play(Handoff(A, [B]), {"a": [transfer("b")], "b": ["B"]})
+    play()
+    play(TakeOver("staff"))
+    assert play(GiveBack()).owner == "b"
+
+
+def test_giving_back_after_a_takeover_of_a_pause_goes_to_the_agent_named():
+    a = Agent("a", tools=[recorder("refund", approval=True)[0]])
+    play = Play(Handoff(a, [B]), {"a": [call("refund")]})
+    play()
+    play(TakeOver("staff"))
+    assert play(GiveBack("b")).owner == "b"
+
+
+@pytest.mark.parametrize(
+    ("team", "to"),
+    [
+        (Handoff(A, [OPERATOR]), "operator"),
+        (Supervisor(A, [Handoff(B, [C])]), "c"),
+        (Parallel([A, B]), "a"),
+    ],
+)
+def test_a_person_a_members_peer_and_a_branch_cannot_be_given_the_conversation(team, to):
+    play = Play(team, {})
+    play(TakeOver("staff"))
+    with pytest.raises(CommandRefused, match="is not an agent that can own"):
+        play(GiveBack(to))
+
+
+def test_an_agent_that_asked_the_user_is_owner_only_until_it_is_done():
+    script = {"a": [transfer("b")], "b": [call("ask_user", question="When?"), "Booked."]}
+    play = Play(Router(A, [Agent("b", asks_user=True)]), script)
+    assert [play().owner for _ in range(2)] == ["b", "a"]
+    ended = play.of("turn_ended")
+    assert (ended[0].position, ended[1].position.path, play.state.active) == (None, ("a",), ())

@@ -1,3 +1,4 @@
+import anyio
 import pytest
 
 from batonpass import (
@@ -5,6 +6,8 @@ from batonpass import (
     Approve,
     CommandRefused,
     GiveBack,
+    Human,
+    HumanReply,
     Limits,
     Resume,
     Send,
@@ -13,8 +16,9 @@ from batonpass import (
     tool,
     transfer,
 )
-from batonpass_patterns import Handoff, Parallel, Router, Supervisor
-from tests.support.play import A, B, C, Play, recorder
+from batonpass_patterns import Handoff, Parallel, Router, Sequential, Supervisor
+from tests.support.hostile import store_holding
+from tests.support.play import OPERATOR, A, B, C, D, Play, recorder
 
 
 def crashed_in_a_tool(idempotent):
@@ -157,3 +161,126 @@ def test_a_crash_in_a_lost_agent_is_closed_with_a_recorded_move():
     play(TakeOver("staff"))
     assert [event.kind for event in play.of("transferred")] == ["delegation", "reset", "takeover"]
     assert play(GiveBack()).owner == "c"
+
+
+def endings(play):
+    return [(event.status, event.reason) for event in play.of("turn_ended")]
+
+
+INTERRUPTED = ("cancelled", "the turn was interrupted")
+HELD = ("with_human", None)
+
+
+def test_a_crashed_turn_is_closed_as_interrupted_under_no_message_id():
+    play, _ = crashed_in_a_tool(idempotent=False)
+    play("hello?", message_id="m2")
+    assert endings(play) == [INTERRUPTED, ("replied", None)]
+    assert play.results("a")[0].startswith("Failed: the turn was interrupted.")
+    marked = [(event.type, event.message_id) for event in play.log if event.message_id]
+    assert marked == [("user_message", "m1"), ("user_message", "m2")]
+
+
+def test_resume_closes_a_crashed_turn_of_a_lost_agent_and_opens_another():
+    play, _ = crashed_in_a_tool(idempotent=False)
+    play.restart(team=Supervisor(A, [C]))
+    assert (play(Resume()).reply, endings(play)) == ("A", [INTERRUPTED, ("replied", None)])
+
+
+def test_resume_does_not_run_a_tool_that_the_team_has_lost():
+    play, _ = crashed_in_a_tool(idempotent=True)
+    play.restart(team=Supervisor(A, [B]))
+    assert (play(Resume()).reply, play.of("tool_finished")[0].status) == ("A", "unknown")
+
+
+def test_resume_after_a_cancelled_turn_tries_again():
+    async def stop():
+        await play.runner.cancel("c")
+        await anyio.sleep_forever()
+
+    play = Play(Agent("a", tools=[stop]), {"a": [call("stop"), "ok"]})
+    assert (play().status, play(Resume()).reply) == ("cancelled", "ok")
+
+
+@pytest.mark.parametrize(("input", "turns"), [(Resume(), 2), ("hello?", 3), (HumanReply("hi"), 3)])
+def test_a_crash_while_a_person_holds_the_conversation_leaves_it_with_them(input, turns):
+    play = Play(A, {})
+    play(TakeOver("staff"))
+    play()
+    play.restart(crash_after="user_message")
+    assert (play(input).owner, endings(play)) == ("staff", [HELD] * turns)
+
+
+def test_resume_ends_a_give_back_that_crashed_and_calls_no_model():
+    play = Play(A, {})
+    play(TakeOver("staff"))
+    play(GiveBack())
+    play.restart(crash_after="transferred")
+    assert (play(Resume()).status, play.model.requests) == ("given_back", [])
+
+
+def test_a_person_who_was_reached_just_before_a_crash_outlasts_a_change_of_team():
+    play = Play(Handoff(A, [OPERATOR]), {"a": [transfer("operator")]})
+    play()
+    play.restart(crash_after="transferred", team=C)
+    assert (play().owner, endings(play)) == ("operator", [HELD, HELD])
+
+
+def test_the_answer_to_a_lost_agents_question_goes_to_the_entry_agent():
+    play = Play(Agent("b", asks_user=True), {"b": [call("ask_user", question="?")], "a": ["A"]})
+    play()
+    play.restart(team=A)
+    assert (play().reply, play.of("transferred")[0].kind) == ("A", "reset")
+
+
+def test_a_pause_that_a_change_of_team_voids_goes_on_from_the_entry_agent():
+    c = Agent("c", tools=[recorder("refund", approval=True)[0]])
+    script = {"a": [transfer("b"), "A"], "b": [transfer("c")], "c": [call("refund")]}
+    play = Play(Handoff(A, [Supervisor(B, [c])]), script)
+    assert play().owner == "b"
+    play.restart(team=Handoff(A, [Supervisor(B, [D])]))
+    assert play(Resume()).replied_by == "a"
+
+
+@pytest.mark.parametrize(
+    ("member", "kinds"),
+    [
+        (Parallel([B, C], name="panel"), ["delegation", "branch", "branch"]),
+        (Parallel([B], name="panel"), ["delegation", "reset"]),
+        (Human("panel"), ["delegation", "reset"]),
+    ],
+)
+def test_a_crashed_fork_goes_on_only_if_the_team_still_has_its_branches(member, kinds):
+    script = {"a": [transfer("panel"), "A", "A"], "b": ["B"] * 2, "c": ["C"] * 2}
+    play = Play(Supervisor(A, [Parallel([B, C], name="panel")]), script)
+    play()
+    cut = play.log[: play.of("transferred")[0].seq]
+    store = anyio.run(store_holding, cut)
+    play.runner = play.runner.replace(team=Supervisor(A, [member]), store=store)
+    play.model.requests.clear()
+    assert (play(Resume()).reply, [e.kind for e in play.of("transferred")]) == ("A", kinds)
+
+
+def test_a_fork_that_a_person_has_replaced_is_not_resumed():
+    script = {"a": [transfer("panel"), "A", "A"], "b": ["B"]}
+    play = Play(Supervisor(A, [Parallel([B], name="panel")]), script)
+    play()
+    log = play.log[: play.of("returned")[0].seq]
+    team = Supervisor(A, [Human("panel")])
+    play.runner = play.runner.replace(team=team, store=anyio.run(store_holding, log))
+    play.model.requests.clear()
+    assert (play(Resume()).reply, play.of("transferred")[-1].kind) == ("A", "reset")
+
+
+def test_a_pattern_that_took_the_owners_name_is_not_the_owner():
+    play = Play(Handoff(A, [B]), {"a": [transfer("b"), "A"], "b": ["B"]})
+    play()
+    play.restart(team=Handoff(A, [Sequential([C], name="b")]))
+    assert play().reply == "A"
+
+
+def test_a_tool_is_not_idempotent_unless_it_says_so():
+    pay, runs = recorder("pay")
+    play = Play(Agent("a", tools=[pay]), {"a": [call("pay"), "lost", "ok"]})
+    play()
+    play.restart(crash_after="tool_started")
+    assert (play(Resume()).reply, runs) == ("ok", [0])

@@ -2,8 +2,8 @@ import pytest
 
 import batonpass as bp
 from batonpass.core.state import State, apply, pending
-from batonpass_patterns import Supervisor
-from tests.support.play import A, Play, recorder
+from batonpass_patterns import Parallel, Supervisor
+from tests.support.play import A, B, C, Play, recorder
 
 
 @pytest.fixture(scope="module")
@@ -78,3 +78,51 @@ def test_apply_rejects_an_event_that_breaks_ownership(log, after, kind, fields, 
     event = kind(**{"seq": after + 1, "turn": 1, "at": 0, **fields})
     with pytest.raises(bp.StoreError, match=f"Event {event.seq} .{event.type}. .*{problem}"):
         apply(State(), *log[:after], event)
+
+
+def test_apply_leaves_the_open_calls_of_its_argument_alone(log):
+    before = apply(State(), *log[:6])
+    apply(before, log[6])
+    assert pending(before) == []
+
+
+FORK = {"agent": "a+b", "frame": 1}
+INNER = {"agent": "b+c", "frame": 4}
+BRANCH = {"agent": "a", "frame": 2}
+
+
+def forked():
+    return Play(Parallel([A, B]), {"a": ["A"], "b": ["B"]})().events
+
+
+def forked_below():
+    script = {"a": [bp.transfer("b+c"), "A"], "b": ["B"], "c": ["C"]}
+    return Play(Supervisor(A, [Parallel([B, C])]), script)().events
+
+
+def held():
+    return Play(A, {})(bp.TakeOver("staff")).events
+
+
+@pytest.mark.parametrize(
+    ("played", "after", "kind", "fields", "problem"),
+    [
+        (forked, 1, bp.ModelCalled, FORK, "not active"),
+        (forked, 3, bp.Transferred, {**FORK, **MOVE}, "no result"),
+        (forked, 3, bp.Transferred, {**FORK, **MOVE, "kind": "reset"}, "no result"),
+        (forked, 3, bp.Transferred, {**BRANCH, **MOVE, "position": None}, "change the owner"),
+        (forked_below, 6, bp.Returned, {**INNER, **BACK, "target": "a"}, "no result"),
+        (held, 1, bp.HumanReplied, {**LEAD, "text": "x"}, "not the owner"),
+        (held, 1, bp.UserMessage, {**LEAD, "text": "x", "position": HOME}, "a person holds"),
+    ],
+)
+def test_apply_guards_forks_and_a_persons_hold(played, after, kind, fields, problem):
+    event = kind(**{"seq": after + 1, "turn": 1, "at": 0, **fields})
+    with pytest.raises(bp.StoreError, match=f"Event {event.seq} .*{problem}"):
+        apply(State(), *played()[:after], event)
+
+
+def test_an_agent_that_is_owner_cannot_reply_as_a_person(log):
+    event = bp.HumanReplied(seq=len(log) + 1, turn=2, at=0, text="x", **LEAD)
+    with pytest.raises(bp.StoreError, match="not the owner"):
+        apply(State(), *log, event)

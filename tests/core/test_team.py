@@ -5,6 +5,7 @@ import pytest
 from pydantic import create_model
 
 from batonpass import (
+    Action,
     Agent,
     Fork,
     Human,
@@ -130,3 +131,37 @@ def test_importing_the_library_loads_no_provider_or_extra():
     heavy = "{'openai', 'typer', 'rich', 'numpy', 'psycopg', 'hypothesis', 'pytest', 'starlette'}"
     code = f"import sys, batonpass.testing, batonpass_patterns; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def model_with(*names):
+    return type("Partial", (), dict.fromkeys(names))
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: Agent(3), "Agent name 3 must be printable"),
+        (lambda: Agent("a\ud800"), "must be printable"),
+        (lambda: Agent("a", output="json"), "output takes a pydantic model"),
+        (lambda: Agent("a", model=model_with("name", "respond")), "is not a model"),
+        (lambda: Agent("a", model=model_with("name")()), "is not a model"),
+        (lambda: Agent("a", model=model_with("respond")()), "is not a model"),
+        (lambda: Window("3"), "Give 1 or more messages"),
+        (lambda: Packet("brief"), "must be a pydantic model"),
+        (lambda: Handoff(A, [B], edges={"a": [B]}), "Did you mean 'b'"),
+        (lambda: Handoff(A, [B], edges={"a": [["b"]]}), "which is not a member"),
+        (lambda: Supervisor(A, [B], concurrency="2"), "concurrency must be 1 or more"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_refused(build, message):
+    with pytest.raises(TeamError, match=message):
+        build()
+
+
+def test_an_action_needs_a_name_that_providers_accept():
+    class Odd(Pattern):
+        def actions(self, member):
+            return [Action("no spaces", "", "why")]
+
+    with pytest.raises(TeamError, match="1 to 64 letters"):
+        runner(Odd([A]))

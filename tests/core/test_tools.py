@@ -173,3 +173,42 @@ def generator():
 def test_a_function_that_cannot_be_a_tool_is_refused(function, message):
     with pytest.raises(TeamError, match=message):
         tool(function)
+
+
+def test_only_an_unannotated_ctx_is_the_context():
+    def count(ctx: int, other):
+        """Count.
+
+        Args:
+            ctx:
+        """
+
+    assert tool(count).spec.parameters["properties"] == {"ctx": {"type": "integer"}, "other": {}}
+
+
+def test_a_tool_with_no_docstring_has_no_description_and_takes_keywords_when_called():
+    double = tool(name="double")(lambda n: 2 * n)
+    assert (double.spec.description, double(n=2)) == ("", 4)
+
+
+def test_a_number_written_as_text_must_be_finite():
+    def pay(amount: float): ...
+
+    assert "finite number" in result_of(pay, amount="inf")
+
+
+def test_one_transfer_target_needs_no_list():
+    assert tool(name="escalate", transfers="billing")(lambda: None).transfers == ("billing",)
+
+
+def test_an_async_generator_is_refused():
+    async def chunks():
+        yield
+
+    with pytest.raises(TeamError, match="is a generator"):
+        tool(chunks)
+
+
+def test_an_idempotency_key_never_changes_so_that_a_newer_version_can_resume_a_call():
+    key = ToolContext(None, "c", _call="call").idempotency_key
+    assert key == "f2b1c465eba4f755b6caff62dbc5054b"

@@ -82,3 +82,7 @@ def test_bad_edges_are_refused(edges, message):
     with pytest.raises(TeamError) as error:
         Handoff(A, [Agent("billing")], edges=edges, name="desk")
     assert str(error.value) == f"Handoff 'desk': {message}"
+
+
+def test_one_target_needs_no_list():
+    assert Handoff(A, [Agent("billing")], edges={"a": "billing"}).edges == {"a": ["billing"]}

@@ -1,3 +1,5 @@
+import pytest
+
 from batonpass import Agent, call, transfer
 from batonpass_patterns import Handoff, Loop, Parallel, Router, Sequential, Supervisor
 from tests.support.play import A, B, C, D, Play
@@ -102,3 +104,28 @@ def test_an_outer_loop_keeps_its_count_while_an_inner_one_restarts():
     team = Loop([Loop([A], max_rounds=2, name="inner"), Handoff(B, [C])], max_rounds=2)
     result = Play(team, {"a": ["x"] * 4, "b": [transfer("c")] * 2, "c": ["1", "2"]})()
     assert result.trace == "a → a → b → c → a → a → b → c → user"
+
+
+@pytest.mark.parametrize(
+    ("inner", "replies", "task"),
+    [
+        (Router(B, [C]), [transfer("c")], "job"),
+        (Router(B, [C], fallback="c"), ["words", "words"], "job"),
+        (Sequential([B, C]), ["B"], None),
+        (Handoff(B, [C]), [transfer("c")], None),
+    ],
+)
+def test_a_handoffs_task_is_passed_on_by_a_router_alone(inner, replies, task):
+    play = Play(Handoff(A, [inner]), {"a": [transfer("b", "job")], "b": replies, "c": ["C"]})
+    assert (play().reply, play.request("c").task) == ("C", task)
+
+
+def test_an_outer_patterns_action_passes_over_the_inner_pattern():
+    team = Loop([Sequential([A, B]), C], exit_by="a")
+    result = Play(team, {"a": [call("exit_loop", answer="done")]})()
+    assert (result.reply, result.trace) == ("done", "a → user")
+
+
+def test_a_finished_patterns_state_does_not_reach_the_next_one():
+    team = Sequential([Loop([A], max_rounds=2), Loop([B], max_rounds=2)])
+    assert Play(team, {"a": ["x"] * 2, "b": ["y"] * 2})().trace == "a → a → b → b → user"

@@ -80,3 +80,7 @@ def test_a_bad_fallback_is_refused(fallback, message):
     with pytest.raises(TeamError) as error:
         Router(A, [B], fallback=fallback)
     assert message in str(error.value)
+
+
+def test_the_lead_is_not_among_its_own_routes():
+    assert [route.member for route in Router(A, [B]).transfers("a")] == ["b"]

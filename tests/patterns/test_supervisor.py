@@ -204,3 +204,22 @@ def test_what_each_pattern_costs_for_a_request_and_its_repeat(build, totals):
 def test_bad_settings_are_refused(options):
     with pytest.raises(TeamError, match=f"{next(iter(options))} must be"):
         Supervisor(A, [B], **options)
+
+
+def test_an_earlier_failure_does_not_keep_an_answer_from_being_forwarded():
+    script = {"a": [transfer("b")] * 2, "b": [OSError(), "B"]}
+    assert Play(Supervisor(A, [B], forward="always"), script)().reply == "B"
+
+
+def test_eight_workers_run_at_once_by_default():
+    assert [push.concurrency for push in Supervisor(A, [B], mode="tool").transfers("a")] == [8]
+
+
+def test_a_member_may_have_a_tool_named_like_the_leads_action():
+    b = Agent("b", tools=[recorder("forward_answer")[0]])
+    assert Play(Supervisor(A, [b], forward="choice"), {"a": ["hi"]})().reply == "hi"
+
+
+def test_a_supervisor_takes_a_name_and_a_description():
+    made = Supervisor(A, [B], name="desk", description="The desk.")
+    assert (made.name, made.description) == ("desk", "The desk.")

@@ -1,6 +1,6 @@
 import pytest
 
-from batonpass import Agent, Isolated, Limits, TeamError, call, transfer
+from batonpass import Agent, Finding, Isolated, Limits, TeamError, call, transfer
 from batonpass_patterns import Handoff, Loop, Parallel, RoundRobin, Router, Sequential
 from tests.support.play import OPERATOR, A, B, C, D, Play
 
@@ -151,3 +151,23 @@ def test_every_pattern_takes_a_name_and_a_description(pattern):
 def test_a_pattern_is_described_by_its_lead_unless_it_has_none():
     assert Sequential([Agent("a", description="First."), B]).description == "First."
     assert (Parallel([A, B]).description, Parallel([A]).name) == ("Asks a, b at once.", "a+")
+
+
+def test_a_failure_is_not_handed_on_as_an_answer():
+    play = Play(RoundRobin([A, B]), {"a": [OSError("key=1")], "b": ["B"]})
+    assert (play().reply, play.of("transferred")[0].answer) == ("B", None)
+
+
+def test_a_rounds_last_member_can_end_a_loop():
+    script = {"a": ["draft"], "b": [call("exit_loop", answer="Ship it.")]}
+    assert Play(Loop([A, B], exit_by="b"), script)().reply == "Ship it."
+
+
+def test_a_discussion_in_which_all_fail_gives_the_last_reason():
+    assert Play(RoundRobin([A]), {"a": [OSError("down")]})().reason == "a: OSError: down"
+
+
+def test_a_discussions_last_answer_keeps_its_typed_output():
+    talk = RoundRobin([Agent("a", output=Finding)])
+    team = Loop([talk], until=lambda outcome: outcome.output.conclusion == "yes")
+    assert Play(team, {"a": ['{"conclusion": "yes"}']})().status == "replied"
