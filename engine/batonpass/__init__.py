@@ -86,12 +86,11 @@ from batonpass.runtime.runner import Runner
 from batonpass.runtime.stream import Stream
 from batonpass.stores.memory import MemoryStore
 from batonpass.stores.postgres import PostgresStore
-from batonpass.stores.protocol import Store
 from batonpass.stores.sqlite import SQLiteStore
 
 
 def _drawn_by(function: str) -> Callable[[object], str]:
-    return lambda self: str(getattr(import_module("batonpass.diagrams"), function)(self))
+    return lambda self: str(getattr(import_module("batonpass.diagrams.notebook"), function)(self))
 
 
 # Notebooks look for this method. It is attached here so that the core knows nothing of drawing.
@@ -161,7 +160,6 @@ __all__ = [
     "SQLiteStore",
     "Send",
     "Shared",
-    "Store",
     "StoreError",
     "Stream",
     "Summarised",
@@ -173,10 +171,10 @@ __all__ = [
     "Tokens",
     "Tool",
     "ToolCall",
-    "ToolSpec",
     "ToolContext",
     "ToolError",
     "ToolFinished",
+    "ToolSpec",
     "ToolStarted",
     "TransferRefused",
     "Transferred",

@@ -8,7 +8,7 @@ from xml.etree import ElementTree
 import pytest
 
 from batonpass import Agent, FunctionModel, Human, Member, Runner, call, say, tool, transfer
-from batonpass.diagrams import team_graph, team_html, to_dot, to_mermaid, to_svg, to_tree
+from batonpass.diagrams import team_graph, to_dot, to_mermaid, to_svg, to_tree
 from batonpass_patterns import Handoff, Loop, Parallel, Router, Sequential, Supervisor
 
 SVG = "{http://www.w3.org/2000/svg}"
@@ -136,6 +136,10 @@ def test_svg_is_well_formed_with_names_as_text():
 
 
 def test_notebook_shows_a_team_or_why_it_is_incomplete():
-    assert to_svg(team_graph(nested())) in team_html(nested())
-    assert "Not a complete team" in team_html(Agent("<b>", tools=[escalate]))
-    assert "<b>" not in team_html(Agent("<b>", tools=[escalate]))
+    assert to_svg(team_graph(nested())) in notebook_html(nested())
+    assert "Not a complete team" in notebook_html(Agent("<b>", tools=[escalate]))
+    assert "<b>" not in notebook_html(Agent("<b>", tools=[escalate]))
+
+
+def notebook_html(shown):
+    return shown._repr_html_()

@@ -2,7 +2,7 @@ import re
 from xml.etree import ElementTree
 
 from batonpass import Agent, Approve, HumanReply, Runner, TakeOver, call, say, tool, transfer
-from batonpass.diagrams import result_html, sequence_diagram
+from batonpass.diagrams import sequence_diagram
 from batonpass.testing import ScriptedModel
 from batonpass_patterns import Supervisor
 
@@ -59,6 +59,10 @@ def test_a_message_cannot_add_a_statement_or_markup():
 
 
 def test_notebook_shows_a_result_as_text():
-    shown = ElementTree.fromstring(result_html(evil_turn()))
+    shown = ElementTree.fromstring(notebook_html(evil_turn()))
     assert not {element.tag.split("}")[-1] for element in shown.iter()} & {"script", "i"}
     assert EVIL.replace("\x1b", "\\x1b") in "".join(shown.itertext())
+
+
+def notebook_html(shown):
+    return shown._repr_html_()

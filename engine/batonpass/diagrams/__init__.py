@@ -2,7 +2,6 @@
 
 from batonpass.diagrams.formats import to_dot, to_mermaid, to_tree
 from batonpass.diagrams.graph import Edge, Graph, Node, team_graph
-from batonpass.diagrams.notebook import result_html, team_html
 from batonpass.diagrams.sequence import sequence_diagram
 from batonpass.diagrams.svg import to_svg
 
@@ -10,10 +9,8 @@ __all__ = [
     "Edge",
     "Graph",
     "Node",
-    "result_html",
     "sequence_diagram",
     "team_graph",
-    "team_html",
     "to_dot",
     "to_mermaid",
     "to_svg",

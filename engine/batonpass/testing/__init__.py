@@ -1,9 +1,7 @@
 """Test a team without a provider: script it, prove its rules, attack them and audit its logs.
 
-`fuzz`, `strategies` and `StoreConformance` need the `testing` extra; the rest does not.
+`fuzz` and the modules `strategies` and `stores` need the `testing` extra; the rest does not.
 """
-
-from typing import TYPE_CHECKING
 
 from batonpass.testing.auditing import Violation, audit
 from batonpass.testing.checking import check
@@ -26,14 +24,3 @@ __all__ = [
     "fuzz",
     "replay",
 ]
-
-if TYPE_CHECKING:
-    from batonpass.testing.stores import StoreConformance as StoreConformance
-else:
-
-    def __getattr__(name: str) -> object:
-        if name != "StoreConformance":
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from batonpass.testing.stores import StoreConformance  # This imports pytest.
-
-        return StoreConformance

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from batonpass.core.errors import ModelError, TeamError, needs_extra, suggest
+from batonpass.core.errors import BatonpassError, ModelError, TeamError, needs_extra, suggest
 from batonpass.core.messages import Reply
 from batonpass.runtime.hooks import Refuse
 from batonpass.runtime.runner import Runner
@@ -27,7 +27,7 @@ INVARIANTS = "the ownership invariants"
 USUAL = 12
 
 
-class FuzzFailure(AssertionError):
+class FuzzFailure(BatonpassError, AssertionError):
     """`fuzz` broke a rule or an invariant. `counterexample` is the shrunk conversation."""
 
     def __init__(self, counterexample: Counterexample) -> None:
