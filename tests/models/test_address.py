@@ -150,6 +150,7 @@ async def test_a_profile_of_ones_own_brings_its_address_key_and_rules(monkeypatc
         ({"base_url": "http://localhost:port"}, "must start with http"),
         ({"tools": []}, "'tools' cannot be set"),
         ({"extra_body": {"n": 2}}, "'n' cannot be set"),
+        ({"extra_body": {"stream": True}}, "'stream' cannot be set"),
         ({"http_client": object()}, "'http_client' is not JSON"),
         ({"fallback": "other"}, "fallback must be a model"),
         ({"timeout": 0}, "positive number"),

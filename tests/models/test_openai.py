@@ -8,6 +8,8 @@ from itertools import pairwise
 import pytest
 
 from batonpass import Agent, RunFailed, Runner, Send, SQLiteStore, call, say, transfer
+from batonpass.core.errors import TeamError
+from batonpass.core.limits import Limits, Price
 from batonpass.core.messages import Attachment, Reply, ToolCall
 from batonpass.models.errors import ContextOverflow, ReplyCutOff
 from batonpass.models.openai import OpenAIModel
@@ -189,6 +191,14 @@ async def test_the_log_names_the_fallback_and_holds_no_key():
     assert [event.model for event in result.events if event.type == "model_replied"] == ["spare"]
     assert isinstance(caught.value.__cause__, ContextOverflow)
     assert not any("private-key" in event.model_dump_json() for event in await runner.events("c"))
+
+
+def test_a_limit_on_cost_needs_the_price_of_the_fallback_too():
+    team = agent("a", OpenAIModel("main", fallback=OpenAIModel("spare")))
+    price, limits = Price(input=1, output=1), Limits(cost=1)
+    with pytest.raises(TeamError, match=r"needs a price.*'spare'"):
+        Runner(team, limits=limits, prices={"main": price})
+    Runner(team, limits=limits, prices={"main": price, "spare": price})
 
 
 async def test_a_missing_key_fails_the_turn_in_one_line():

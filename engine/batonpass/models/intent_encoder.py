@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tokenizers import Tokenizer, Truncation
 
 from batonpass.core.errors import ModelError
+from batonpass.core.text import clean
 
 logger = logging.getLogger("batonpass.models")
 
@@ -47,7 +48,7 @@ class Encoder:
     def encode(self, text: str) -> NDArray[np.floating]:
         """A row for each of the first tokens of `text`."""
         # The tokenizer refuses lone surrogates, which JSON can carry.
-        encoding = self._tokenizer.encode(text[:_MAX_CHARACTERS].encode(errors="replace").decode())
+        encoding = self._tokenizer.encode(clean(text[:_MAX_CHARACTERS]))
         known = {
             "input_ids": encoding.ids,
             "attention_mask": encoding.attention_mask,

@@ -37,7 +37,7 @@ __all__ = ["OpenAIModel"]
 
 _APIS: dict[str, type[Wire]] = {"chat": Chat, "responses": Responses}
 _ENGINE_FIELDS = (
-    *("model", "messages", "input", "instructions", "tools", "n"),
+    *("model", "messages", "input", "instructions", "tools", "n", "stream"),
     *("previous_response_id", "conversation", "background"),
 )
 
@@ -122,7 +122,7 @@ class OpenAIModel:
         self._options: Json = {key: value for key, value in options.items() if value is not None}
         self._key = api_key
         self._client = client
-        self._fallback = fallback
+        self.fallback = fallback  # The runner reads this, to ask for its price too.
         self._timeout = timeout
         self._stream = True if stream is None and self.profile.always_stream else stream
         self._link: _Link | None = None
@@ -132,7 +132,7 @@ class OpenAIModel:
 
     async def respond(self, request: Request, on_text: Callable[[str], None] | None) -> Reply:
         """Answer `request`. If `on_text` is given, it gets the text as it arrives."""
-        if self._fallback is None:
+        if self.fallback is None:
             return await self._call(request, on_text)
         spoke = False
 
@@ -148,13 +148,13 @@ class OpenAIModel:
             # A second reply would run on from the part of the first that the user has seen.
             if spoke or isinstance(error, ModelRefused):
                 raise
-            return await _fall_back(self._fallback, error, request, on_text)
+            return await _fall_back(self.fallback, error, request, on_text)
 
     async def aclose(self) -> None:
         """Close the connections of the current event loop. The next call opens new ones."""
         if self._link:
             await self._link.connection.aclose()
-        if close := getattr(self._fallback, "aclose", None):
+        if close := getattr(self.fallback, "aclose", None):
             await close()
 
     async def _call(self, request: Request, on_text: OnText | None) -> Reply:
@@ -178,7 +178,7 @@ class OpenAIModel:
     ) -> Reply:
         wire = link.wire
         stream = on_text is not None if self._stream is None else self._stream
-        reader = type(wire).reader(wire.profile, wire.origin, on_text)
+        reader = wire.reader(wire.profile, wire.origin, on_text)
         try:
             with anyio.CancelScope(deadline=deadline):
                 await link.connection.post(link.path, wire.body(request, stream), stream, reader)

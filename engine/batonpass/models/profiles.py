@@ -134,7 +134,7 @@ _OLLAMA_PORT = 11434
 def named(profile: str | Profile) -> Profile:
     if isinstance(profile, Profile):
         return profile
-    name = str(profile).lower().replace("llamacpp", "llama.cpp")
+    name = str(profile)
     if name not in PROFILES:
         raise TeamError(f"There is no endpoint profile {profile!r}. {suggest(name, PROFILES)}")
     return PROFILES[name]

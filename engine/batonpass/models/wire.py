@@ -61,7 +61,7 @@ class Wire(ABC):
 
     path: ClassVar[str]
     history: ClassVar[str]
-    reader: ClassVar[Callable[[Profile, str, OnText | None], Reader]]
+    reader: ClassVar[type[Reader]]
 
     def __init__(
         self, model: str, profile: Profile, origin: str, settings: Mapping[str, Any]
