@@ -47,7 +47,7 @@ class MemoryStore:
         return self._logs.get(conversation, [])[after:]
 
     async def cancel(self, conversation: str) -> bool:
-        return await self._queue.cancel(conversation)
+        return self._queue.cancel(conversation)
 
     async def conversations(self, limit: int | None = None) -> Sequence[ConversationInfo]:
         rows = [ConversationInfo(id, len(log), log[-1].at) for id, log in list(self._logs.items())]

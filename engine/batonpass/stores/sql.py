@@ -14,7 +14,8 @@ from batonpass.stores.format import check_id, encode
 from batonpass.stores.keeper import Keeper
 from batonpass.stores.protocol import WAIT_SECONDS, ConversationInfo
 from batonpass.stores.queue import WriterQueue, still_busy
-from batonpass.stores.worker import Job, Worker, scheduler
+from batonpass.stores.scheduling import scheduler
+from batonpass.stores.worker import Job, Worker
 
 LEASE_SECONDS = 10.0
 RELEASE_SECONDS = 5

@@ -9,28 +9,16 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
 import anyio
 
+from batonpass.stores.scheduling import Schedule, scheduler
+
 T = TypeVar("T")
-Schedule = Callable[[Callable[[], object]], object]
 
 EXIT_SECONDS = 3
-
-
-def scheduler() -> Schedule:
-    """A function by which any thread can have the running event loop call something."""
-    loop: Any = anyio.lowlevel.current_token().native_token
-    soon = getattr(loop, "call_soon_threadsafe", None) or loop.run_sync_soon  # asyncio, or trio
-
-    def schedule(callback: Callable[[], object]) -> None:
-        with suppress(RuntimeError):  # The loop has ended, so nobody is waiting.
-            soon(callback)
-
-    return schedule
 
 
 class Job(Generic[T]):
