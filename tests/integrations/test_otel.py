@@ -157,7 +157,8 @@ async def test_a_nested_parallel_turn_gives_spans_nested_as_its_frames(seen):
 async def test_a_model_call_carries_its_usage_and_cost(seen):
     reply = replace(say("Hi"), usage=Tokens(input=10, output=5, cached=4, reasoning=2))
     prices = {"scripted": Price(input=1e6, output=2e6)}
-    runner = seen.runner(Agent("a"), {"a": [reply]}, seen.hook(provider="openai"), prices=prices)
+    hook = seen.hook(model_provider="openai")
+    runner = seen.runner(Agent("a"), {"a": [reply]}, hook, prices=prices)
     await runner.run("Hi", conversation="c")
     span = seen.named("chat scripted")
     assert span.kind is SpanKind.CLIENT

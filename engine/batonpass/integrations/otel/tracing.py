@@ -35,7 +35,7 @@ class Tracing(Hooks):
     Args:
         name: The workflow's name, on each turn's top span.
         tracer_provider: By default, OpenTelemetry's global one.
-        provider: The `gen_ai.provider.name` of model calls, which events do not record.
+        model_provider: The `gen_ai.provider.name` of model calls, which events do not record.
         content: Whether spans hold messages, tasks, arguments, results and errors' texts.
         max_turns: How many unfinished turns to hold. Past that, the stalest is emitted as it is.
     """
@@ -45,7 +45,7 @@ class Tracing(Hooks):
         name: str = "team",
         *,
         tracer_provider: trace.TracerProvider | None = None,
-        provider: str | None = None,
+        model_provider: str | None = None,
         content: bool = False,
         max_turns: int = 10_000,
     ) -> None:
@@ -54,7 +54,7 @@ class Tracing(Hooks):
         if not isinstance(max_turns, int) or max_turns < 1:
             raise TeamError(f"Tracing: max_turns must be 1 or more, not {max_turns!r}.")
         self._tracer = trace.get_tracer("batonpass", tracer_provider=tracer_provider)
-        self._name, self._provider, self._content = name, provider, content
+        self._name, self._provider, self._content = name, model_provider, content
         self._max_turns = max_turns
         self._turns: dict[str, _Turn] = {}  # by conversation, the stalest first
         self._lock = threading.Lock()
