@@ -1,8 +1,10 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+CACHE = Path(__file__).parent.parent / ".mypy_cache"  # Reading the dependencies takes a minute.
 USER_FILE = """
 from dataclasses import dataclass
 from typing import assert_type
@@ -78,7 +80,7 @@ async def main() -> None:
 
 @pytest.mark.parametrize(
     "checker",
-    [["mypy", "--strict"], ["pyright", "--pythonpath", sys.executable]],
+    [["mypy", "--strict", f"--cache-dir={CACHE}"], ["pyright", "--pythonpath", sys.executable]],
     ids=["mypy", "pyright"],
 )
 def test_a_users_file_needs_no_cast(checker, tmp_path, monkeypatch):

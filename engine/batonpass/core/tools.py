@@ -62,7 +62,8 @@ class Tool(Generic[P, R]):
         if callable(self.approval) and schema.get("additionalProperties") is False:
             known = [*schema.get("properties", ()), *filter(None, [self.context_parameter])]
             for p in inspect.signature(self.approval).parameters.values():
-                if p.kind is not p.VAR_KEYWORD and p.default is p.empty and p.name not in known:
+                variadic = p.kind in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+                if not variadic and p.default is p.empty and p.name not in known:
                     raise TeamError(
                         f"Tool {self.name!r}: approval= takes {p.name!r}, which is not one of "
                         f"its arguments. {suggest(p.name, known)}"

@@ -1,13 +1,42 @@
-"""Tells a stream and the observing hooks of events that have been stored."""
+"""Tells a stream of text as it arrives, and it and the observing hooks of stored events."""
 
 import inspect
+import time
 from collections.abc import Callable, Sequence
 
 import anyio
 
 from batonpass.core import events as ev
+from batonpass.core.finish import speaks
+from batonpass.core.state import Frame
+from batonpass.core.text import clean
 from batonpass.core.tools import ToolContext
 from batonpass.runtime.scene import Scene, logger
+
+
+def streamer(
+    scene: Scene, frame: Frame, publish: Callable[[ev.Event], None]
+) -> Callable[[str], None]:
+    to_user = speaks(scene.setup.team, scene.conversation.state, frame)
+    scene.streamed = ""
+
+    def on_text(text: str) -> None:
+        state, text = scene.conversation.state, clean(text)
+        if to_user:
+            scene.streamed += text
+        publish(
+            ev.TextDelta(
+                seq=state.seq,
+                turn=state.turn,
+                agent=frame.agent,
+                frame=frame.id,
+                at=time.time(),
+                text=text,
+                to_user=to_user,
+            )
+        )
+
+    return on_text
 
 
 def relay(

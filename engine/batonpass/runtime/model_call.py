@@ -1,7 +1,6 @@
 """Performs a model call: the request, the hooks around it, streaming, and reading the reply."""
 
 import re
-import time
 from collections.abc import Callable
 from functools import cache
 from types import NoneType
@@ -10,20 +9,20 @@ from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
 from batonpass.core import effects as fx
-from batonpass.core import events as ev
 from batonpass.core.agent import Agent
 from batonpass.core.context import Summary
 from batonpass.core.errors import BatonpassError, ModelError
-from batonpass.core.finish import speaks
 from batonpass.core.limits import cost_of
 from batonpass.core.menu import MAX_CALLS, Menu, call_id, menu_for
 from batonpass.core.messages import Message, Model, Native, Reply, Request, Tokens
 from batonpass.core.state import Frame
 from batonpass.core.text import MAX_MESSAGE, clean, clip, explain
 from batonpass.core.tools import schema_of
+from batonpass.runtime.announcing import streamer
 from batonpass.runtime.hooks import Refuse, resolved
 from batonpass.runtime.scene import Scene, is_failure, logger
 from batonpass.runtime.vetting import disabled_targets, vet
+from batonpass.views.trimming import Overflow
 
 FENCED = re.compile(r"\A\s*```(?:json)?\n(.*)```\s*\Z", re.DOTALL)
 
@@ -35,28 +34,16 @@ async def call_model(scene: Scene, frame: Frame) -> fx.Report:
     agent = seat.agent
     bill: fx.Bill = {}
     assert agent
-    model = scene.setup.models[agent.name]
     try:
         policy = agent.context
         if isinstance(policy, Summary) and (
             overflow := scene.conversation.views.overflow(agent, policy, frame.id)
         ):
-            asked = (Message("system", policy.instructions), Message("user", overflow.text))
-            user_text = scene.conversation.views.show(agent, frame.id)[1]
-            request = Request(
-                agent.name, asked, (), (), user_text, None, None, scene.conversation.id
-            )
-            # A hook's reply is meant for the user, and must not replace the history.
-            request, _ = await _before_model(scene, frame, request)
-            reply = await _ask(scene, policy.model or model, request, bill, None)
-            if not reply.text.strip():
-                raise ModelError("The summary came back empty.")
-            return fx.SummaryWritten(frame.id, bill, clip(reply.text), overflow.through)
-
+            return await _summarise(scene, frame, agent, policy, overflow, bill)
         disabled = await disabled_targets(scene, seat, frame) if team.conditional else ()
         menu = menu_for(seat, frame, disabled)
-        request = await request_for(scene, agent, frame, menu)
-        on_text = _streamer(scene, frame, scene.publish) if scene.publish else None
+        request = await _request(scene, agent, frame, menu)
+        on_text = streamer(scene, frame, scene.publish) if scene.publish else None
         return await _answer(scene, frame, agent, menu, request, bill, on_text)
     except Refuse as refusal:
         return fx.ModelErred(frame.id, bill, clip(f"a hook refused: {refusal}"), "stopped")
@@ -70,7 +57,7 @@ async def call_model(scene: Scene, frame: Frame) -> fx.Report:
         return fx.ModelErred(frame.id, bill, f"{agent.name}: {text}")
 
 
-async def request_for(scene: Scene, agent: Agent, frame: Frame, menu: Menu) -> Request:
+async def _request(scene: Scene, agent: Agent, frame: Frame, menu: Menu) -> Request:
     text = agent.instructions
     if not isinstance(text, str):
         text = clean(await resolved(text(scene.context(frame))))
@@ -86,6 +73,24 @@ async def request_for(scene: Scene, agent: Agent, frame: Frame, menu: Menu) -> R
     return Request(
         agent.name, messages, specs, targets, user_text, frame.task, agent.output, conversation
     )
+
+
+async def _summarise(
+    scene: Scene, frame: Frame, agent: Agent, policy: Summary, overflow: Overflow, bill: fx.Bill
+) -> fx.SummaryWritten:
+    conversation = scene.conversation
+    request = Request(
+        agent.name,
+        [Message("system", policy.instructions), Message("user", overflow.text)],
+        user_text=conversation.views.show(agent, frame.id)[1],
+        conversation=conversation.id,
+    )
+    # A hook's own reply is meant for the user, and must not replace the history.
+    request, _ = await _before_model(scene, frame, request)
+    reply = await _ask(scene, policy.model or scene.setup.models[agent.name], request, bill, None)
+    if not reply.text.strip():
+        raise ModelError("The summary came back empty.")
+    return fx.SummaryWritten(frame.id, bill, clip(reply.text), overflow.through)
 
 
 async def _answer(
@@ -191,31 +196,6 @@ def _charge(scene: Scene, bill: fx.Bill, usage: Tokens | None) -> None:
         bill["usage"] = usage
         if price := scene.setup.prices.get(bill["model"]):
             bill["cost"] = cost_of(usage, price)
-
-
-def _streamer(
-    scene: Scene, frame: Frame, publish: Callable[[ev.Event], None]
-) -> Callable[[str], None]:
-    to_user = speaks(scene.setup.team, scene.conversation.state, frame)
-    scene.streamed = ""
-
-    def on_text(text: str) -> None:
-        state, text = scene.conversation.state, clean(text)
-        if to_user:
-            scene.streamed += text
-        publish(
-            ev.TextDelta(
-                seq=state.seq,
-                turn=state.turn,
-                agent=frame.agent,
-                frame=frame.id,
-                at=time.time(),
-                text=text,
-                to_user=to_user,
-            )
-        )
-
-    return on_text
 
 
 def _storable(native: Native | None) -> Native | None:
