@@ -11,6 +11,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel
 
 from batonpass import (
+    Action,
     Budget,
     Fork,
     Hooks,
@@ -320,6 +321,74 @@ def test_pattern_that_reads_typed_output_is_never_proved():
             return super().finished(visit, outcome) if calm else Pop(outcome)
 
     assert not check(Typed([agent("lead", output=Verdict), billing]), [VERIFIED]).ok
+
+
+@pytest.mark.parametrize("keep", [lambda o: o.output, lambda o: [{"verdict": o.output}]])
+def test_pattern_that_keeps_typed_output_is_proved_only_if_it_never_reads_it(keep):
+    class Keeping(Triage):
+        def finished(self, visit, outcome):
+            if visit.member == "lead" and outcome.ok:
+                return Replace("middle", state=keep(outcome))
+            return super().finished(visit, outcome)
+
+    def calm(visit, outcome):
+        verdict = visit.state[0]["verdict"] if isinstance(visit.state, list) else visit.state
+        return not verdict["urgent"]
+
+    assert "reads an answer" in str(check(Keeping(calm), [VERIFIED]))
+    assert check(Keeping(lambda visit, outcome: False), [VERIFIED]).ok
+
+
+@pytest.mark.parametrize("move", [Replace, lambda name: Fork([name])])
+@pytest.mark.parametrize("choices", [None, (), ["middle"]])
+def test_pattern_that_moves_to_whom_an_answer_names_is_never_proved(move, choices):
+    class Named(Pattern):
+        def successors(self, member):
+            return ["middle", "billing"] if member == "lead" else ()
+
+        def actions(self, member):
+            return () if choices is None else [Action("pick", "Pick one.", "name", choices)]
+
+        def finished(self, visit, outcome):
+            picked = outcome.ok and (choices is None or outcome.action)
+            return move(outcome.text) if picked and visit.member == "lead" else Pop(outcome)
+
+    report = check(Named([lead, agent("middle"), billing]), [VERIFIED])
+    assert not report.ok and "as if an answer chose it" in str(report)
+
+
+def test_pattern_that_forks_again_on_statuses_alone_can_be_proved():
+    class Again(Pattern):
+        def start(self):
+            return Fork(list(self.members), state=1)
+
+        def joined(self, visit, outcomes):
+            tries = [member for member, outcome in outcomes if outcome.status != "cancelled"]
+            return Fork(tries, state=2) if visit.state == 1 else None
+
+    assert check(Again([agent("a"), agent("b")], name="again")).exhaustive
+
+
+@pytest.mark.parametrize("last_is_ok", [False, True])
+def test_order_in_which_a_member_sent_twice_returns_is_varied(last_is_ok):
+    class Twice(Pattern):
+        def start(self):
+            return Fork(["a", "a", "b"])
+
+        def joined(self, visit, outcomes):
+            first, second, _ = (outcome.ok for _, outcome in outcomes)
+            if first and not second and visit.returns["a"].ok == last_is_ok:
+                return Replace("billing")
+            return None
+
+    def step(b_is_back, event):
+        if event.type == "returned":
+            return event.source == "b"
+        return Broken("b came last") if b_is_back and event.target == "billing" else b_is_back
+
+    rule = Rule("not after b", start=False, step=step, on=["returned", "transferred"])
+    team = Twice([agent("a"), agent("b"), billing], name="twice")
+    assert check(team, [rule], max_states=500).counterexample
 
 
 def test_pattern_that_branches_through_test_is_tried_both_ways():

@@ -1,12 +1,14 @@
 """Proves rules for every model, or finds the shortest conversation that breaks one."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
+from typing import Any
 
 from batonpass.core.errors import TeamError, suggest
+from batonpass.core.rules import Rule
 from batonpass.runtime.runner import Runner
 from batonpass.testing.auditing import Rules, as_rules, audit
 from batonpass.testing.proof.choices import Choices
@@ -102,9 +104,9 @@ class _Proof:
         least_calls: int | None,
         max_states: int,
         progress: Callable[[int], None] | None,
-        rules: Rules,
+        rules: Sequence[Rule[Any]],
     ) -> None:
-        self._runner, self._rules, self._give_back_to = runner, as_rules(rules), give_back_to
+        self._runner, self._rules, self._give_back_to = runner, rules, give_back_to
         self._least_calls, self._max_states, self._progress = least_calls, max_states, progress
         self._probes = {rule: RuleProbe(rule) for rule in (*runner.rules, *self._rules)}
         self._custom = [probe for probe in self._probes.values() if not probe.built_in]
@@ -161,11 +163,10 @@ class _Proof:
             self.calls_per_reply = plan.calls if search.options.bounded else None
 
     def _search(self, plan: Plan) -> Search:
-        def probed(rules: Rules) -> Rules:
-            probes = (self._probes[rule] for rule in as_rules(rules))
-            return [probe.rule if self._custom else probe.original for probe in probes]
+        def probed(rules: Sequence[Rule[Any]]) -> Sequence[Rule[Any]]:
+            return [self._probes[rule].rule for rule in rules] if self._custom else rules
 
-        enforced, watched = as_rules(probed(self._runner.rules)), as_rules(probed(self._rules))
+        enforced, watched = probed(self._runner.rules), probed(self._rules)
         args = plan, self._patterns, self._give_back_to, self._tick
         return Search(self._runner, enforced, watched, *args)
 

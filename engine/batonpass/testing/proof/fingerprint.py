@@ -82,6 +82,8 @@ def _returns(frame: Frame, frames: list[Frame], plan: Plan, patterns: PatternPro
         for r in sorted(unread):
             place = sum(other < r.sent for other in sent)
             found.append((place, r.depth, r.member, _answer(r.answer, patterns)))
+        # Of a member that was sent twice, `Visit.returns` has what came back last.
+        found.append(frozenset({r.member: _answer(r.answer, patterns) for r in unread}.items()))
     elif unread:
         # All that the core asks of outcomes that no pattern looks at.
         statuses = {r.answer.status for r in unread}

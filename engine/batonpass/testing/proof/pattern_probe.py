@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from pydantic_core import from_json, to_json
+
 from batonpass.core.events import VisitStatus
-from batonpass.core.pattern import Fork, Move, Outcome, Pattern, Pop, Push, Visit
-from batonpass.core.team import Team
+from batonpass.core.pattern import Fork, Move, Outcome, Pattern, Pop, Push, Replace, Visit
+from batonpass.core.team import Team, branches
 from batonpass.testing.proof.choices import Choices
 from batonpass.testing.proof.spying import Spy, attempt
 from batonpass.testing.samples import ANSWER, answer_for
@@ -25,7 +27,7 @@ class PatternProbes:
     """What is known so far of a team's patterns.
 
     `joins` is set once one looks at what its members returned together, or moves on it. `texts`
-    holds every answer that a pattern was shown, and so may have kept in its state.
+    and `outputs` hold every answer that a pattern was shown, and so may have kept in its state.
     """
 
     def __init__(self, team: Team, choices: Choices) -> None:
@@ -34,6 +36,7 @@ class PatternProbes:
         self.guessing = True
         self.doubts: dict[str, None] = {}
         self.texts: set[str] = set()
+        self.outputs: list[Any] = []  # as JSON data, which is how a state comes back
         seats = team.seats.values()
         actions = [action for seat in seats for _, action in seat.actions.values()]
         self.chosen = {action.name for action in actions if action.choices}
@@ -58,6 +61,8 @@ class PatternProbes:
 
     def masked(self, state: Any, mask: object) -> Any:
         """A pattern's state with `mask` for each answer in it."""
+        if state in self.outputs:
+            return mask
         if isinstance(state, str):
             return mask if state in self.texts else state
         if isinstance(state, dict):
@@ -72,7 +77,11 @@ class PatternProbes:
         if outcome.text not in self.names:
             self.texts.add(outcome.text)
         spy: Any = Spy()
-        return replace(outcome, text=spy, output=None if outcome.output is None else spy)
+        if outcome.output is None:
+            return replace(outcome, text=spy)
+        if (output := from_json(to_json(outcome.output))) not in self.outputs:
+            self.outputs.append(output)
+        return replace(outcome, text=spy, output=spy)
 
 
 class _Probe:
@@ -98,9 +107,9 @@ class _Probe:
             return None
         # Until a pattern is known to look at the outcomes, it is shown none of them.
         hidden: Any = [(m, known.hidden(o)) for m, o in outcomes] if known.joins else Spy()
-        doubts = dict(known.doubts)
+        joins, doubts = known.joins, dict(known.doubts)
         move = self._ask(visit, lambda v: joined(v, outcomes), lambda v: joined(v, hidden))
-        if not known.joins and (move is not None or known.doubts != doubts):
+        if not joins and (move is not None or known.doubts != doubts):
             known.joins, known.doubts = True, doubts
         return move
 
@@ -137,12 +146,21 @@ class _Probe:
             self._doubt("goes through visit.returns, whose order the search does not vary")
         if isinstance(move, Pop) and move.outcome.author not in ("", *known.names):
             self._doubt(f"names an author, {move.outcome.author!r}, who is not in the team")
+        # A move can hold an answer unread, and a real answer may be a member's name.
+        if any(name not in self._pattern.members for name in _targets(move)):
+            self._doubt("moves to a name that is no member's, as if an answer chose it")
         if isinstance(move, Fork):
             known.joins = True  # Its branches are no part of the team's fixed shape.
         return move
 
     def _doubt(self, problem: str) -> None:
         self._known.doubts[f"{self!r} {problem}"] = None
+
+
+def _targets(move: Move | None) -> list[str]:
+    if isinstance(move, Fork):
+        return [name for name, _ in branches(move)]
+    return [move.member] if isinstance(move, Replace) else []
 
 
 class _Returns(Mapping[str, Outcome]):
