@@ -1,7 +1,9 @@
+import anyio
 import pytest
 
 from batonpass import Agent, Runner, StoreError, TextDelta, call
 from batonpass.rules import at_most, only_after
+from batonpass.stores import export_conversation
 from batonpass.testing import ScriptedModel, audit
 
 VERIFIED = only_after("refund", "verify")
@@ -33,6 +35,15 @@ def test_exports_give_the_same_as_events(tmp_path):
     with file.open() as lines:
         assert audit(lines, VERIFIED) == expected != []
     assert audit([event.model_dump(mode="json") for event in events], VERIFIED) == expected
+
+
+def test_what_export_conversation_writes_can_be_audited():
+    runner = Runner(Agent("a", tools=[refund]), model=ScriptedModel({"a": [call("refund"), "Ok."]}))
+    result = runner.run_sync("Hello.")
+    export = anyio.run(export_conversation, runner.store, result.conversation)
+    assert audit(export.split("\n") * 2, VERIFIED) == audit(result.events, VERIFIED) * 2 != []
+    with pytest.raises(StoreError, match="format version 99"):
+        audit(export.replace('"version":1', '"version":99').split("\n"), VERIFIED)
 
 
 def test_one_conversation_does_not_unlock_the_next():

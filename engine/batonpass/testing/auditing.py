@@ -2,15 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic_core import to_json
 
 from batonpass.core.errors import StoreError
 from batonpass.core.events import BaseEvent, Event
 from batonpass.core.rules import Broken, Rule, checked_rules, step
 from batonpass.core.text import clip, explain
+from batonpass.stores.format import check_version, decode
+from batonpass.stores.jsonl import _Stamp
 
 Rules = Rule[Any] | Iterable[Rule[Any]]
 Exported = Event | Mapping[str, Any] | str | bytes
@@ -63,21 +64,24 @@ def _read(items: Iterable[Exported]) -> Iterator[Event]:
         )
     for number, item in enumerate(items, 1):
         try:
-            if isinstance(item, BaseEvent):
-                event = item
-            elif not isinstance(item, str | bytes):
-                event = _adapter().validate_python(item)
-            elif item.strip():
-                event = _adapter().validate_json(item)
-            else:
-                continue
-        except ValidationError as error:
+            event = item if isinstance(item, BaseEvent) else _parse(item)
+        except ValueError as error:
             why = clip(explain(error), 300)
             raise StoreError(f"Item {number} of the log is not an event ({why}).") from None
-        if event.type != "text_delta":
+        if event and event.type != "text_delta":
             yield event
 
 
-@cache
-def _adapter() -> TypeAdapter[Event]:
-    return TypeAdapter(Event)
+def _parse(item: Mapping[str, Any] | str | bytes) -> Event | None:
+    """None for a blank line, and for the header of an export."""
+    data = item if isinstance(item, str | bytes) else to_json(item, fallback=repr)
+    line = data if isinstance(data, str) else data.decode()
+    try:
+        return decode(line) if line.strip() else None
+    except ValueError as error:
+        try:
+            version = _Stamp.model_validate_json(line).version
+        except ValueError:
+            raise error from None
+    check_version(version, "The export")
+    return None
