@@ -5,7 +5,19 @@ import anyio
 import openai
 import pytest
 
-from batonpass import Agent, MemoryStore, ModelError, Reply, Runner, StoreError, Tokens, say
+from batonpass import (
+    Agent,
+    MemoryStore,
+    ModelError,
+    Pattern,
+    Pop,
+    Replace,
+    Reply,
+    Runner,
+    StoreError,
+    Tokens,
+    say,
+)
 from batonpass.testing import ScriptedModel
 from tests.server.serving import (
     ChatClient,
@@ -76,6 +88,19 @@ class Halting:
 
 def test_an_agent_with_nothing_to_call_streams_as_it_writes():
     assert list(Halting().pieces()) == [("one ", False), ("two", True)]
+
+
+def test_a_draft_stays_private_under_a_pattern_that_does_not_say_who_speaks():
+    class Reviewed(Pattern):
+        def successors(self, member):
+            return ["reviewer"]
+
+        def finished(self, visit, outcome):
+            return Replace("reviewer") if visit.member == "writer" else Pop(outcome)
+
+    model = ScriptedModel({"writer": ["A private draft."], "reviewer": ["The reply."]})
+    with serving(Runner(Reviewed([Agent("writer"), Agent("reviewer")]), model=model)) as http:
+        assert ChatClient(http, stream=True).say("hi") == "The reply."
 
 
 def test_a_reply_that_breaks_off_is_an_error_and_not_a_short_reply():

@@ -3,6 +3,7 @@
 from typing import Any
 
 from batonpass.core.events import Event, TurnStatus
+from batonpass.core.pattern import Pattern
 from batonpass.core.team import Team
 from batonpass.runtime.result import Result
 
@@ -16,10 +17,18 @@ NOTICES: dict[TurnStatus, str] = {
 
 
 def plain_speakers(team: Team) -> frozenset[str]:
-    """The agents with nothing to call. Another's text may turn out to be a preface to a call."""
-    callers = {seat.name for seat in team.seats.values() if seat.edges or seat.actions}
-    callers |= {name for name, agent in team.agents.items() if agent._tools or agent.asks_user}
-    return frozenset(team.agents.keys() - callers)
+    """The agents whose text may stream. Another's may be a preface to a call, or be set aside."""
+    unsure = {name for name, agent in team.agents.items() if agent._tools or agent.asks_user}
+    for seat in team.seats.values():
+        if seat.edges or seat.actions or not all(map(_knows_who_speaks, seat.patterns)):
+            unsure.add(seat.name)
+    return frozenset(team.agents.keys() - unsure)
+
+
+def _knows_who_speaks(pattern: Pattern) -> bool:
+    """An inherited `speaks` knows nothing of a newer `finished`, and would let a draft out."""
+    defined = (vars(kind).keys() & {"finished", "speaks"} for kind in type(pattern).__mro__)
+    return "speaks" in next(filter(None, defined))
 
 
 def public_event(event: Event, speakers: frozenset[str]) -> dict[str, Any] | None:
