@@ -19,7 +19,7 @@ from batonpass import (
     tool,
     transfer,
 )
-from batonpass_patterns import Handoff, Parallel, Supervisor
+from batonpass_patterns import Handoff, Parallel, Router, Supervisor
 from tests.support.play import OPERATOR, A, B, C, Play, recorder
 
 
@@ -310,3 +310,42 @@ def test_an_approved_transfer_whose_edge_the_team_has_lost_is_not_made(target, r
     play.restart(team=Handoff(A, members, edges={}))
     assert play(Approve(id)).reply == "ok"
     assert play.results("a")[0].endswith(f"{target.name} is not available here.")
+
+
+def test_a_member_whose_question_was_answered_is_not_owner_during_its_pause():
+    b = Agent("b", asks_user=True, tools=[recorder("refund", approval=True)[0]])
+    script = {"a": [transfer("b")], "b": [call("ask_user", question="?"), call("refund")]}
+    play = Play(Supervisor(A, [b]), script)
+    assert [play().owner for _ in range(2)] == ["b", "a"]
+
+
+def test_a_repeated_pause_is_recorded_in_the_visit_that_waits():
+    play, _ = desk()
+    assert len(play().approvals[0].id) == 12
+    events = play(Resume()).events
+    assert [(event.type, event.frame) for event in events] == [("resumed", 1), ("turn_ended", 1)]
+
+
+def test_a_tool_reaches_a_person_on_the_terms_of_its_agents_own_edge():
+    escalate, _ = recorder("escalate", transfer("operator"), transfers=["operator"])
+    members = [Router(B, [OPERATOR]), Member(OPERATOR, approval=True)]
+    play = Play(Handoff(Agent("a", tools=[escalate]), members), {"a": [call("escalate")]})
+    assert play().status == "paused"
+
+
+def test_a_gate_on_a_lead_holds_for_transfers_back_to_it():
+    team = Handoff(Member(A, approval=True), [B])
+    paused = Play(team, {"a": [transfer("b")], "b": [transfer("a")]})()
+    assert (paused.status, paused.trace) == ("paused", "a → b")
+
+
+def test_approval_may_take_what_an_open_ended_tool_gets_or_what_has_a_default():
+    @tool(approval=lambda amount: amount > 100)
+    def anything(**arguments): ...
+
+    @tool(approval=lambda amount, most=100: amount > most)
+    def refund(amount: int): ...
+
+    reply = call("anything", amount=500) + call("refund", amount=5)
+    paused = Play(Agent("a", tools=[anything, refund]), {"a": [reply]})()
+    assert [approval.tool for approval in paused.approvals] == ["anything"]

@@ -9,6 +9,7 @@ from batonpass import (
     Brief,
     Finding,
     Message,
+    Outcome,
     Push,
     Shared,
     Summary,
@@ -17,6 +18,7 @@ from batonpass import (
     ToolContext,
     rules,
 )
+from batonpass.core.events import Call
 from batonpass.rules import only_replies
 from tests.support.play import A, Play, recorder
 
@@ -58,25 +60,29 @@ def test_a_message_is_equal_to_its_like_whatever_a_model_has_cached_on_it():
 
 
 @pytest.mark.parametrize(
-    ("made", "defaults"),
+    ("make", "defaults"),
     [
-        (Agent("a"), {"instructions": "", "tools": ()}),
-        (Finding(conclusion="yes"), {"evidence": [], "uncertainty": ""}),
-        (Brief(goal="go"), {"facts": [], "missing": [], "allowed_actions": None}),
-        (Summary(), {"after": 40, "keep": 10}),
-        (Shared(), {"tools": False}),
-        (Tokens(input=1, output=1), {"cached": 0, "cache_write": 0, "reasoning": 0}),
-        (ToolCall("x"), {"arguments": "{}", "id": ""}),
-        (bp.Request("a", []), {"user_text": "", "conversation": ""}),
-        (ToolContext(None), {"conversation": "", "agent": ""}),
-        (Push("a"), {"as_tool": False, "concurrency": 1}),
-        (bp.Tool(bp.ToolSpec("x", "", {}), print, dict), {"approval": False, "idempotent": False}),
-        (bp.ModelReplied(**HEAD), {"model": "", "text": "", "problem": ""}),
-        (bp.ModelFailed(**HEAD, error="x"), {"status": "failed"}),
-        (bp.Transferred(**HEAD, source="a", target="b", kind="step"), {"depth": 0}),
-        (bp.ApprovalDecided(**HEAD, id="i", call="c", decision="void"), {"reason": ""}),
+        (lambda: Agent("a"), {"instructions": "", "tools": ()}),
+        (lambda: Finding(conclusion="yes"), {"evidence": [], "uncertainty": ""}),
+        (lambda: Brief(goal="go"), {"facts": [], "missing": [], "allowed_actions": None}),
+        (lambda: Summary(), {"after": 40, "keep": 10}),
+        (lambda: Shared(), {"tools": False}),
+        (lambda: Tokens(input=1, output=1), {"cached": 0, "cache_write": 0, "reasoning": 0}),
+        (lambda: ToolCall("x"), {"arguments": "{}", "id": ""}),
+        (lambda: bp.Request("a", []), {"user_text": "", "conversation": ""}),
+        (lambda: ToolContext(None), {"conversation": "", "agent": ""}),
+        (lambda: Push("a"), {"as_tool": False, "concurrency": 1}),
+        (
+            lambda: bp.Tool(bp.ToolSpec("x", "", {}), print, dict),
+            {"approval": False, "idempotent": False},
+        ),
+        (lambda: bp.ModelReplied(**HEAD), {"model": "", "text": "", "problem": ""}),
+        (lambda: bp.ModelFailed(**HEAD, error="x"), {"status": "failed"}),
+        (lambda: bp.Transferred(**HEAD, source="a", target="b", kind="step"), {"depth": 0}),
+        (lambda: bp.ApprovalDecided(**HEAD, id="i", call="c", decision="void"), {"reason": ""}),
+        (lambda: Outcome("x"), {"author": ""}),
+        (lambda: Call(id="i", name="x", arguments={}), {"kind": "tool"}),
     ],
-    ids=lambda value: type(value).__name__,
 )
-def test_what_is_left_out_has_its_default(made, defaults):
-    assert {name: getattr(made, name) for name in defaults} == defaults
+def test_what_is_left_out_has_its_default(make, defaults):
+    assert {name: getattr(make(), name) for name in defaults} == defaults

@@ -1,6 +1,6 @@
 import pytest
 
-from batonpass import Agent, Finding, Limits, Member, Reply, call, transfer
+from batonpass import Agent, Finding, Limits, Member, Packet, Reply, call, transfer
 from batonpass_patterns import Handoff, Loop, Parallel, Supervisor
 from tests.support.play import OPERATOR, A, B, C, D, Play, recorder
 
@@ -52,14 +52,21 @@ def test_a_call_does_not_pass_an_earlier_one_that_waits_for_room():
 
 
 @pytest.mark.parametrize(
-    "team", [Supervisor(A, [B, C], mode="tool", concurrency=2), Supervisor(A, [Parallel([B, C])])]
+    ("team", "reply"),
+    [
+        (Supervisor(A, [B, C], mode="tool"), work("b", "b", "c")),
+        (
+            Supervisor(Supervisor(A, [B], mode="tool", concurrency=2), [C], mode="tool"),
+            work("b", "b", "c"),
+        ),
+        (Supervisor(A, [Parallel([B, C, D])]), transfer("b+c+d")),
+    ],
 )
-def test_branches_all_open_before_any_is_asked(team):
-    reply = work("b", "c") if team.mode == "tool" else transfer("b+c")
-    play = Play(team, {"a": [reply, "ok"], "b": ["B"], "c": ["C"]})
+def test_branches_all_open_before_any_is_asked(team, reply):
+    play = Play(team, {"a": [reply, "ok"], "b": ["B"] * 2, "c": ["C"], "d": ["D"]})
     play()
     opened = [event.seq for event in play.of("transferred") if event.parallel]
-    assert opened == [opened[0], opened[0] + 1]
+    assert opened == [opened[0], opened[0] + 1, opened[0] + 2]
 
 
 def test_a_cap_of_two_lets_a_worker_pass_a_gated_one():
@@ -125,3 +132,15 @@ def test_a_callers_task_lasts_through_every_handoff():
     script = {"a": [transfer("b", "job"), "ok"], "b": [transfer("c")], "c": [transfer("d")]}
     play = Play(Supervisor(A, [Handoff(B, [C, D])]), script | {"d": ["D"]})
     assert (play().reply, play.request("d").task) == ("ok", "job")
+
+
+@pytest.mark.parametrize(
+    ("mode", "context", "task"),
+    [("tool", None, "job"), ("tool", Packet(), None), ("transfer", None, None)],
+)
+def test_a_worker_that_would_be_shown_nothing_gets_its_callers_task(mode, context, task):
+    ask, _ = recorder("ask", transfer("c", goal="the goal"), transfers=["c"])
+    inner = Supervisor(Agent("b", tools=[ask]), [Agent("c", context=context)], mode=mode)
+    script = {"a": [transfer("b", "job")], "b": [call("ask"), "B"], "c": ["C"]}
+    play = Play(Handoff(A, [inner]), script)
+    assert (play().reply, play.request("c").task) == ("B", task)

@@ -1,6 +1,6 @@
 import pytest
 
-from batonpass import Agent, TeamError, call, transfer
+from batonpass import Agent, Hooks, Refuse, TeamError, call, transfer
 from batonpass.rules import Broken, Rule, never_transfer, only_replies
 from batonpass_patterns import Handoff, Parallel, Router
 from tests.support.play import A, B, C, Play, recorder
@@ -74,3 +74,20 @@ def test_forbidden_branches_are_reported_and_the_others_run():
 def test_a_rule_cannot_name_a_pattern_that_control_only_passes_through():
     with pytest.raises(TeamError, match="no agent 'desk'"):
         Play(Handoff(A, [B], name="desk"), {}, rules=[only_replies("desk")])
+
+
+def test_a_rule_cannot_listen_for_text_that_is_never_stored():
+    with pytest.raises(TeamError, match="no stored event has the type 'text_delta'"):
+        Play(A, {}, rules=[no_secrets(on=["text_delta"])])
+
+
+def test_a_refused_reply_is_stored_with_no_words_and_an_accepted_one_with_no_problem():
+    class Guard(Hooks):
+        def after_model(self, ctx, reply):
+            if "secret" in reply.text:
+                raise Refuse("no")
+
+    play = Play(A, {"a": ["a secret", "fine"]}, hooks=[Guard()])
+    play()
+    refused, accepted = play.of("model_replied")
+    assert (refused.text, accepted.problem) == ("", "")

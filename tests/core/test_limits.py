@@ -408,3 +408,24 @@ def test_the_answer_to_a_question_starts_the_limits_afresh():
 def test_a_call_with_no_price_adds_no_cost():
     script = {"a": [used(call("x")) + Reply(model="unpriced"), "ok"]}
     assert Play(A, script, limits=Limits(cost=0.5), prices=PRICES)().reply == "ok"
+
+
+def test_a_lost_call_is_made_anew_and_both_count_against_the_limits():
+    play = Play(A, {"a": ["lost", call("x"), "too late"]}, limits=Limits(model_calls=2))
+    play()
+    play.restart(crash_after="model_called")
+    assert (play(Resume()).status, len(play.model.requests)) == ("stopped", 1)
+
+
+def test_a_used_up_budget_does_not_wait_for_work_outside_its_visit():
+    team = Parallel([Agent("a", budget=Budget(tokens=10)), B])
+    play = Play(team, {"a": [used(call("x"))], "b": ["B"]})
+    play()
+    assert play.of("returned")[0].seq < play.of("model_replied")[1].seq
+
+
+def test_a_branch_goes_on_while_a_limit_holds_another():
+    team = Parallel([Handoff(A, [C, D]), Handoff(B, [A])])
+    script = {"a": [call("x"), transfer("c") + transfer("d")], "b": [transfer("a")], "c": ["C"]}
+    play = Play(team, script, limits=Limits(visits_per_agent=1))
+    assert (play().status, play.of("returned")[0].text) == ("stopped", "C")

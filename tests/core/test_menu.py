@@ -5,7 +5,18 @@ from typing import Any
 import pytest
 from pydantic import Field, create_model
 
-from batonpass import Agent, Brief, Limits, Packet, Reply, ToolCall, call, transfer
+from batonpass import (
+    Agent,
+    Brief,
+    GiveBack,
+    Limits,
+    Packet,
+    Reply,
+    TakeOver,
+    ToolCall,
+    call,
+    transfer,
+)
 from batonpass_patterns import Handoff, Router, Supervisor
 from tests.support.play import OPERATOR, A, B, C, Play, recorder
 
@@ -129,3 +140,12 @@ def test_an_agent_that_stands_in_two_places_is_not_its_own_target():
 def test_a_reply_may_hold_a_thousand_calls():
     reply = Reply(calls=(ToolCall("x"),) * 1000)
     assert Play(A, {"a": [reply]}, limits=Limits(tool_calls=0))().status == "stopped"
+
+
+def test_a_packet_inside_a_delegation_does_not_narrow_its_receiver_as_owner():
+    b = Agent("b", context=Packet(), tools=[recorder()[0]])
+    script = {"a": [transfer("c"), "A"], "c": [transfer("b", "job", allowed_actions=[])]}
+    play = Play(Handoff(Supervisor(A, [Handoff(C, [b])]), [b]), script | {"b": ["B"] * 2})
+    for input in ("hello", TakeOver("staff"), GiveBack("b"), "hello"):
+        play(input)
+    assert ["lookup" in play.tools("b", n) for n in (0, 1)] == [False, True]

@@ -33,7 +33,8 @@ def test_a_message_may_be_as_large_as_its_limits():
 
 
 def test_an_attachment_needs_no_name_and_no_known_ending(tmp_path):
-    assert IMAGE.name == Attachment(url="data:,", media_type="image/png").name == "attachment"
+    made = Attachment.from_bytes(b"", "image/png"), Attachment(url="data:,", media_type="image/png")
+    assert [each.name for each in made] == ["attachment"] * 2
     (tmp_path / "blob").write_bytes(b"")
     assert Attachment.from_file(tmp_path / "blob").media_type == "application/octet-stream"
 

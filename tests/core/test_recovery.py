@@ -242,33 +242,23 @@ def test_a_pause_that_a_change_of_team_voids_goes_on_from_the_entry_agent():
 
 
 @pytest.mark.parametrize(
-    ("member", "kinds"),
+    ("member", "after", "then"),
     [
-        (Parallel([B, C], name="panel"), ["delegation", "branch", "branch"]),
-        (Parallel([B], name="panel"), ["delegation", "reset"]),
-        (Human("panel"), ["delegation", "reset"]),
+        (Parallel([B, C], name="panel"), ("transferred", 0), ["branch", "branch"]),
+        (Parallel([B], name="panel"), ("transferred", 0), ["reset"]),
+        (Human("panel"), ("returned", 1), ["reset"]),
     ],
 )
-def test_a_crashed_fork_goes_on_only_if_the_team_still_has_its_branches(member, kinds):
+def test_a_crashed_fork_goes_on_only_if_the_team_still_has_it(member, after, then):
     script = {"a": [transfer("panel"), "A", "A"], "b": ["B"] * 2, "c": ["C"] * 2}
     play = Play(Supervisor(A, [Parallel([B, C], name="panel")]), script)
     play()
-    cut = play.log[: play.of("transferred")[0].seq]
-    store = anyio.run(store_holding, cut)
+    last = play.of(after[0])[after[1]]
+    store = anyio.run(store_holding, play.log[: last.seq])
     play.runner = play.runner.replace(team=Supervisor(A, [member]), store=store)
     play.model.requests.clear()
-    assert (play(Resume()).reply, [e.kind for e in play.of("transferred")]) == ("A", kinds)
-
-
-def test_a_fork_that_a_person_has_replaced_is_not_resumed():
-    script = {"a": [transfer("panel"), "A", "A"], "b": ["B"]}
-    play = Play(Supervisor(A, [Parallel([B], name="panel")]), script)
-    play()
-    log = play.log[: play.of("returned")[0].seq]
-    team = Supervisor(A, [Human("panel")])
-    play.runner = play.runner.replace(team=team, store=anyio.run(store_holding, log))
-    play.model.requests.clear()
-    assert (play(Resume()).reply, play.of("transferred")[-1].kind) == ("A", "reset")
+    assert play(Resume()).reply == "A"
+    assert [event.kind for event in play.of("transferred") if event.seq > last.seq] == then
 
 
 def test_a_pattern_that_took_the_owners_name_is_not_the_owner():
@@ -284,3 +274,11 @@ def test_a_tool_is_not_idempotent_unless_it_says_so():
     play()
     play.restart(crash_after="tool_started")
     assert (play(Resume()).reply, runs) == ("ok", [0])
+
+
+def test_a_crash_below_an_owner_who_remains_is_closed_at_the_entry_agent():
+    script = {"a": [transfer("b"), "A"], "b": [transfer("c"), "B"], "c": ["C"]}
+    play = Play(Handoff(A, [Supervisor(B, [C])]), script)
+    play()
+    play.restart(crash_after="transferred", team=Handoff(A, [Supervisor(B, [D])]))
+    assert play().reply == "A"

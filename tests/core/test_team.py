@@ -134,7 +134,7 @@ def test_importing_the_library_loads_no_provider_or_extra():
 
 
 def model_with(*names):
-    return type("Partial", (), dict.fromkeys(names))
+    return type("Partial", (), dict.fromkeys(names, "x"))
 
 
 @pytest.mark.parametrize(
@@ -142,6 +142,8 @@ def model_with(*names):
     [
         (lambda: Agent(3), "Agent name 3 must be printable"),
         (lambda: Agent("a\ud800"), "must be printable"),
+        (lambda: Agent("a\u2028"), "must be printable"),
+        (lambda: Agent("a\u2029"), "must be printable"),
         (lambda: Agent("a", output="json"), "output takes a pydantic model"),
         (lambda: Agent("a", model=model_with("name", "respond")), "is not a model"),
         (lambda: Agent("a", model=model_with("name")()), "is not a model"),
@@ -165,3 +167,7 @@ def test_an_action_needs_a_name_that_providers_accept():
 
     with pytest.raises(TeamError, match="1 to 64 letters"):
         runner(Odd([A]))
+
+
+def test_a_name_may_hold_joiners_and_wide_spaces():
+    assert Agent("a\u200d\u3000b").name == "a\u200d\u3000b"

@@ -212,3 +212,38 @@ def test_an_async_generator_is_refused():
 def test_an_idempotency_key_never_changes_so_that_a_newer_version_can_resume_a_call():
     key = ToolContext(None, "c", _call="call").idempotency_key
     assert key == "f2b1c465eba4f755b6caff62dbc5054b"
+
+
+class Shipper:
+    def __call__(self, to: "Address"):
+        return to.city
+
+
+def test_a_callable_object_is_a_tool_once_it_has_a_name():
+    assert result_of(tool(name="ship")(Shipper()), to={"city": "Lyon"}) == "Lyon"
+    with pytest.raises(TeamError, match="Set one with tool"):
+        tool(Shipper())
+
+
+def test_hints_in_quotes_are_read_where_the_function_was_written():
+    scope = {"__name__": "never_imported", "Place": Address}
+    exec("def ship(to: 'Place', by): return to.city", scope)
+    assert result_of(functools.partial(scope["ship"], by="air"), to={"city": "Lyon"}) == "Lyon"
+
+
+def test_a_description_ends_with_its_words():
+    def count(n: int):
+        """Count.
+
+        Args:
+            n: How far.
+        """
+
+    assert tool(count).spec.description == "Count."
+
+
+def test_a_tool_keeps_its_own_copy_of_its_targets():
+    targets = ["b"]
+    escalate = tool(name="escalate", transfers=targets)(lambda: None)
+    targets.append("c")
+    assert escalate.transfers == ("b",)

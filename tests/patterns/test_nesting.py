@@ -129,3 +129,9 @@ def test_an_outer_patterns_action_passes_over_the_inner_pattern():
 def test_a_finished_patterns_state_does_not_reach_the_next_one():
     team = Sequential([Loop([A], max_rounds=2), Loop([B], max_rounds=2)])
     assert Play(team, {"a": ["x"] * 2, "b": ["y"] * 2})().trace == "a → a → b → b → user"
+
+
+def test_an_inner_routers_member_has_no_outer_targets():
+    script = {"a": [transfer("b")], "b": [transfer("c")], "c": ["C"]}
+    play = Play(Handoff(A, [Router(B, [C])]), script)
+    assert (play().reply, play.tools("c")) == ("C", [])

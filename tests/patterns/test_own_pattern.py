@@ -17,7 +17,7 @@ from batonpass import (
     transfer,
 )
 from batonpass.rules import Broken, Rule
-from batonpass_patterns import Handoff, Loop, Sequential
+from batonpass_patterns import Handoff, Loop, Sequential, Supervisor
 from tests.support.play import OPERATOR, A, B, C, Play
 
 
@@ -219,3 +219,33 @@ def test_a_pattern_that_starts_with_a_fork_starts_with_it_on_every_turn():
     play = Play(Handoff(A, [inner]), {"a": [transfer("own")], "b": ["B"], "c": ["C"]})
     result = play()
     assert (result.reply, result.owner) == ("C", "own")
+
+
+def test_a_member_may_delegate_in_turn_within_the_same_pattern():
+    chain = {"a": [Push("b")], "b": [Push("c")], "c": []}
+    script = {"a": [transfer("b"), "A"], "b": [transfer("c"), "B"], "c": ["C"]}
+    result = Play(pattern(A, B, C, transfers=chain.get), script)()
+    assert result.trace == "a → b → c → b → a → user"
+
+
+def test_an_outcome_with_no_author_is_the_active_agents():
+    play = Play(pattern(A, finished=lambda *_: Pop(Outcome("mine"))), {"a": ["A"]})
+    assert (play().reply, play.of("replied")[0].author) == ("mine", "a")
+
+
+@pytest.mark.parametrize(("first", "last", "reply"), [("b", "c", "A"), ("c", "b", "joined")])
+def test_the_pattern_of_a_replys_last_delegation_is_asked_about_them_all(first, last, reply):
+    inner = pattern(A, B, transfers=lambda _: [Push("b")], joined=lambda *_: Pop(Outcome("joined")))
+    script = {"a": [transfer(first) + transfer(last), "A"], "b": ["B"], "c": ["C"]}
+    assert Play(Supervisor(inner, [C]), script)().reply == reply
+
+
+def test_an_answer_that_a_pattern_has_failed_returns_with_no_output():
+    b = Agent("b", output=Finding)
+    strict = pattern(b, finished=lambda _, found: Pop(Outcome(found.text, "failed", found.author)))
+    team = pattern(
+        strict,
+        start=lambda: Fork(["own"]),
+        joined=lambda _, outcomes: Pop(Outcome(repr(outcomes[0][1].output))),
+    )
+    assert Play(team, {"b": ['{"conclusion": "yes"}']})().reply == "None"
