@@ -13,16 +13,20 @@ from types import ModuleType
 from script import ANSWER, Open, Script
 
 MESSAGES_PER_TURN = 6  # the user's, two calls with their results, and the answer
-SECONDS = 0.7
+SECONDS = 2
+WINDOW = 0.1  # seconds of CPU, long enough to hold its share of garbage collection
 
 
 async def cpu_per_turn(open: Open, earlier: int, turns: int) -> tuple[float, int]:
-    """Milliseconds of process CPU, over `turns` turns that follow `earlier` ones; and all turns."""
-    spent, timed, played = 0.0, 0, 0
+    """Milliseconds of process CPU a turn in the best window, and how many turns were played.
+
+    Each conversation is timed over `turns` turns that follow `earlier` ones.
+    """
+    windows, spent, timed, played = [], 0.0, 0, 0
     for _ in range(10):
         assert await open()() == ANSWER
     began = time.monotonic()
-    while spent < SECONDS and (not timed or time.monotonic() - began < 5 * SECONDS):
+    while not windows or time.monotonic() - began < SECONDS:
         conversations = [open() for _ in range(1 if earlier > 10 else 20)]
         for turn in conversations * earlier:
             await turn()
@@ -32,7 +36,10 @@ async def cpu_per_turn(open: Open, earlier: int, turns: int) -> tuple[float, int
         assert set(replies) == {ANSWER}
         timed += len(replies)
         played += len(conversations) * (earlier + turns)
-    return spent / timed * 1000, played + 10
+        if spent >= WINDOW:
+            windows.append(spent / timed * 1000)
+            spent, timed = 0.0, 0
+    return min(windows), played + 10
 
 
 async def crowd(open: Open, size: int) -> float:

@@ -104,5 +104,6 @@ def _names(rule: str, names: str | Sequence[str]) -> tuple[str, ...]:
     found = tuple(names) if isinstance(names, list | tuple | set | frozenset) else (names,)
     texts = tuple(name for name in found if isinstance(name, str))
     if not found or len(texts) < len(found):
-        raise TeamError(f"{rule} takes a name or a list of names, as text, not {names!r}.")
+        meant = [getattr(name, "name", getattr(name, "__name__", name)) for name in found]
+        raise TeamError(f"{rule} takes a name or a list of names, as text, such as {meant!r}.")
     return texts

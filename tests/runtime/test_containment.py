@@ -155,7 +155,13 @@ def test_a_malformed_reply_fails_the_turn_cleanly(reply):
 
 
 @pytest.mark.parametrize(
-    "options", [{"limits": {"model_calls": 3}}, {"deps_factory": "shop"}, {"prices": {"m": 1}}]
+    "options",
+    [
+        {"limits": {"model_calls": 3}},
+        {"deps_factory": "shop"},
+        {"deps_factory": lambda: 1},
+        {"prices": {"m": 1}},
+    ],
 )
 def test_a_wrong_runner_argument_is_named(options):
     with pytest.raises(bp.TeamError, match=next(iter(options))):
@@ -190,3 +196,22 @@ def test_a_paused_trace_claims_no_return():
         Play(Parallel([gated, C], name="p"), {"b": [call("lookup")], "c": [say("C")]})().trace
         == "p → (b | c)"
     )
+
+
+def test_a_tool_that_forgets_an_await_does_not_pass_for_a_success():
+    async def look_up():
+        raise bp.ToolError("No such patient.")
+
+    async def verify():
+        return look_up()
+
+    play = Play(Agent("a", tools=[verify]), {"a": [call("verify"), "ok"]})
+    play()
+    assert (play.of("tool_finished")[0].ok, play.results("a")) == (False, ["No such patient."])
+
+
+def test_an_action_takes_only_its_choices():
+    team = Supervisor(A, [B], forward="choice")
+    play = Play(team, {"a": [call("forward_answer", agent_name="z"), "ok"]})
+    play()
+    assert play.results("a") == ["Bad arguments for forward_answer: agent_name must be one of 'b'."]

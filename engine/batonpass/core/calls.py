@@ -24,7 +24,7 @@ def settle_calls(d: Draft, frame: Frame) -> None:
             elif open.call.kind == "tool":
                 _start_tool(d, frame, open)
     calls = list(frame.calls.values())
-    if frame.id not in d.state.frames or d.limit or any(o.call.kind == "tool" for o in calls):
+    if frame.id not in d.state.frames or d.limit or "tool" in [o.call.kind for o in calls]:
         return
     for open in sorted(calls, key=lambda open: not open.by_tool):
         if open.phase != "delegated" and not _move_control(d, frame, open):
@@ -62,8 +62,9 @@ def _admit(d: Draft, frame: Frame, open: OpenCall, event: ev.Event, gated: bool 
         id = hashlib.sha256(to_json([d.at, call.id, call.name, call.effective])).hexdigest()[:12]
         expiry = d.team.approval_expiry
         d.add(
-            ev.ApprovalRequested(
-                **d.head(frame),
+            d.event(
+                ev.ApprovalRequested,
+                frame,
                 id=id,
                 call=call.id,
                 tool=call.name,
@@ -79,8 +80,8 @@ def _admit(d: Draft, frame: Frame, open: OpenCall, event: ev.Event, gated: bool 
 def _start_tool(d: Draft, frame: Frame, open: OpenCall) -> None:
     if may_spend(d, frame, "tool_calls"):
         call = open.call
-        event = ev.ToolStarted(
-            **d.head(frame), call=call.id, tool=call.name, arguments=call.effective
+        event = d.event(
+            ev.ToolStarted, frame, call=call.id, tool=call.name, arguments=call.effective
         )
         if _admit(d, frame, open, event):
             d.add(event)
@@ -112,11 +113,13 @@ def _move_control(d: Draft, frame: Frame, open: OpenCall) -> bool:
 
 
 def _control_event(d: Draft, frame: Frame, open: OpenCall, edge: Edge | None) -> ev.Event:
-    call, head = open.call, d.head(frame)
+    call = open.call
     if edge is None:
         if call.kind == "question":
-            return ev.Replied(**head, text=call.value or "", author=frame.agent, call=call.id)
-        return ev.Acted(**head, call=call.id, action=call.name, value=call.value or "")
+            return d.event(
+                ev.Replied, frame, text=call.value or "", author=frame.agent, call=call.id
+            )
+        return d.event(ev.Acted, frame, call=call.id, action=call.name, value=call.value or "")
 
     move = edge.move
     kind: ev.TransferKind
@@ -129,8 +132,9 @@ def _control_event(d: Draft, frame: Frame, open: OpenCall, edge: Edge | None) ->
     position = arrival(frame, edge.depth, edge.target)
     if position and call.packet and call.packet.get("allowed_actions") is not None:
         position = position.model_copy(update={"allowed": tuple(call.packet["allowed_actions"])})
-    return ev.Transferred(
-        **head,
+    return d.event(
+        ev.Transferred,
+        frame,
         source=frame.agent,
         target=edge.target.entry.name,
         kind=kind,

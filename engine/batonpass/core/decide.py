@@ -49,8 +49,9 @@ def decide(
     match input:
         case fx.ModelAnswered():
             d.add(
-                ev.ModelReplied(
-                    **d.head(state.frames[input.frame]),
+                d.event(
+                    ev.ModelReplied,
+                    state.frames[input.frame],
                     **input.bill,
                     text=input.text,
                     calls=input.calls,
@@ -62,8 +63,9 @@ def decide(
         case fx.ToolReturned():
             frame = state.frames[input.frame]
             d.add(
-                ev.ToolFinished(
-                    **d.head(frame),
+                d.event(
+                    ev.ToolFinished,
+                    frame,
                     call=input.call,
                     tool=frame.calls[input.call].call.name,
                     status=input.status,
@@ -74,11 +76,15 @@ def decide(
         case cmd.Send():
             _send(d, input)
         case fx.ModelErred():
-            head = d.head(state.frames[input.frame])
-            d.add(ev.ModelFailed(**head, **input.bill, status=input.status, error=input.error))
+            frame = state.frames[input.frame]
+            d.add(
+                d.event(ev.ModelFailed, frame, **input.bill, status=input.status, error=input.error)
+            )
         case fx.SummaryWritten():
-            head = d.head(state.frames[input.frame])
-            d.add(ev.Summarised(**head, **input.bill, text=input.text, through=input.through))
+            frame = state.frames[input.frame]
+            d.add(
+                d.event(ev.Summarised, frame, **input.bill, text=input.text, through=input.through)
+            )
         case fx.Interrupted():
             d.end_turn("cancelled", "the turn was cancelled")
         case cmd.Approve() | cmd.Reject():
@@ -90,7 +96,7 @@ def decide(
         case cmd.HumanReply():
             _check_text("reply", input.text)
             _require_human(d, "HumanReply")
-            d.add(ev.HumanReplied(**d.head(state.owner), text=input.text))
+            d.add(d.event(ev.HumanReplied, state.owner, text=input.text))
         case cmd.GiveBack():
             _give_back(d, input.to)
         case _:
@@ -108,14 +114,14 @@ def _send(d: Draft, message: cmd.Send) -> None:
     state = d.state
     asker, position = state.asker, None
     if state.human:
-        head = d.head(state.owner)
+        who: Frame | str = state.owner
     elif asker and not _team_changed(d):
-        head = d.head(asker)
+        who = asker
     else:
         position = _fresh_start(d, "the user sent a new message")
-        head = d.head(d.team.seats[position.path].name)
-        head["frame"] = head["seq"]
-    d.add(ev.UserMessage(**head, text=message.text, attachments=attachments, position=position))
+        who = d.team.seats[position.path].name
+    opens = {"position": position, "frame": state.seq + 1} if position else {}
+    d.add(d.event(ev.UserMessage, who, text=message.text, attachments=attachments, **opens))
 
 
 def _decide_approval(d: Draft, command: cmd.Approve | cmd.Reject) -> None:
@@ -148,15 +154,14 @@ def _resume(d: Draft) -> None:
         why = f"the last turn ended {state.status!r}" if state.status else "there is no turn yet"
         raise CommandRefused(f"There is nothing to resume: {why}. Send a message.")
     if state.human or state.closing or (state.frames and not _team_changed(d)):
-        d.add(ev.Resumed(**d.head(state.root or state.owner)))
+        d.add(d.event(ev.Resumed, state.root or state.owner))
         for frame in state.frames.values():
             _recover(d, frame)
         return
     _close_crashed(d)
     position = _fresh_start(d, "the team has changed")
-    head = d.head(d.team.seats[position.path].name)
-    head["frame"] = head["seq"]
-    d.add(ev.Resumed(**head, position=position))
+    name = d.team.seats[position.path].name
+    d.add(d.event(ev.Resumed, name, position=position, frame=state.seq + 1))
 
 
 def _recover(d: Draft, frame: Frame) -> None:
@@ -242,7 +247,7 @@ def _close_crashed(d: Draft) -> None:
 def _move(d: Draft, kind: ev.TransferKind, target: str, position: ev.Position | None) -> None:
     source = d.state.owner
     d.add(
-        ev.Transferred(**d.head(source), source=source, target=target, kind=kind, position=position)
+        d.event(ev.Transferred, source, source=source, target=target, kind=kind, position=position)
     )
 
 

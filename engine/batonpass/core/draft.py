@@ -1,31 +1,19 @@
 """A decision in the making: the events so far, and the state that they lead to."""
 
-from functools import cache
-from typing import TypedDict
+from typing import Any, TypeVar
 
 from batonpass.core import events as ev
+from batonpass.core.frozen import assemble, blank
 from batonpass.core.rules import Broken, follow, step
 from batonpass.core.state import Frame, OpenCall, State, record
 from batonpass.core.team import Seat, Team
+
+E = TypeVar("E", bound=ev.BaseEvent)
 
 UNKNOWN = (
     "Outcome unknown: the call was interrupted after it started, so it may have taken effect, "
     "or may still. Check before you repeat it."
 )
-
-
-class Head(TypedDict):
-    seq: int
-    turn: int
-    agent: str
-    frame: int
-    at: float
-    message_id: str | None
-
-
-@cache
-def _all_fields(kind: type[ev.BaseEvent]) -> set[str]:
-    return set(kind.model_fields)
 
 
 class Draft:
@@ -40,22 +28,18 @@ class Draft:
         self.limit: str | None = None  # why some frame cannot go on
         self.cause: Exception | None = None  # what a pattern raised
 
-    def head(self, who: Frame | str) -> Head:
-        """The common fields of the next event, in a frame or for a name."""
-        state = self.state
-        agent, frame = (who, 0) if isinstance(who, str) else (who.agent, who.id)
-        return {
-            "seq": state.seq + 1,
-            "turn": state.turn + (state.status != "running"),
-            "agent": agent,
-            "frame": frame,
-            "at": self.at,
-            "message_id": self.message_id,
-        }
+    def event(self, kind: type[E], who: Frame | str, /, **fields: Any) -> E:
+        """The next event, in a frame or for a name. Its fields were checked as they came in."""
+        state, values = self.state, blank(kind)
+        values["seq"] = state.seq + 1
+        values["turn"] = state.turn + (state.status != "running")
+        values["agent"], values["frame"] = (who, 0) if isinstance(who, str) else (who.agent, who.id)
+        values["at"] = self.at
+        values["message_id"] = self.message_id
+        values.update(fields)
+        return assemble(kind, values)
 
     def add(self, event: ev.Event) -> None:
-        # Pydantic's note of which fields were given is half of an event's memory, so share one.
-        object.__setattr__(event, "__pydantic_fields_set__", _all_fields(type(event)))
         record(self.state, event)
         if self.team.rules:
             self.state.rules = follow(self.team.rules, self.state.rules, event)
@@ -67,7 +51,8 @@ class Draft:
 
     def objection(self, event: ev.Event) -> tuple[str, str] | None:
         """The first enforced rule that `event` would break, and the words for the model."""
-        for rule, state in zip(self.team.rules, self.state.rules, strict=True):
+        rules = self.team.rules
+        for rule, state in zip(rules, self.state.rules, strict=True) if rules else ():
             if isinstance(verdict := step(rule, state, event), Broken):
                 return rule.name, f"Refused by a rule: {verdict.message}."
         return None
@@ -87,8 +72,9 @@ class Draft:
         if open.by_tool:
             source, target = frame.agent, call.target or ""
             self.add(
-                ev.TransferRefused(
-                    **self.head(frame),
+                self.event(
+                    ev.TransferRefused,
+                    frame,
                     source=source,
                     target=target,
                     reason=result,
@@ -98,8 +84,9 @@ class Draft:
             )
         else:
             self.add(
-                ev.ToolFinished(
-                    **self.head(frame),
+                self.event(
+                    ev.ToolFinished,
+                    frame,
                     call=call.id,
                     tool=call.name,
                     status=status,
@@ -112,15 +99,21 @@ class Draft:
         self, frame: Frame, call: str, approval: ev.Approval, decision: ev.Decision, reason: str
     ) -> None:
         self.add(
-            ev.ApprovalDecided(
-                **self.head(frame), id=approval.id, call=call, decision=decision, reason=reason
+            self.event(
+                ev.ApprovalDecided,
+                frame,
+                id=approval.id,
+                call=call,
+                decision=decision,
+                reason=reason,
             )
         )
 
     def give_return(self, frame: Frame, status: ev.VisitStatus, text: str, author: str) -> None:
         self.add(
-            ev.Returned(
-                **self.head(frame),
+            self.event(
+                ev.Returned,
+                frame,
                 source=frame.agent,
                 target=self.state.frames[frame.parent].agent,
                 status=status,
@@ -168,8 +161,9 @@ class Draft:
         home = self.home()
         owner = state.owner if state.human else self.team.seats[home.path].name
         self.add(
-            ev.TurnEnded(
-                **self.head(root or state.owner),
+            self.event(
+                ev.TurnEnded,
+                root or state.owner,
                 status=status,
                 owner=asker.agent if asker and waits else owner,
                 reason=reason,

@@ -45,7 +45,8 @@ def needs_extra(extra: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise MissingExtra(
             f"This needs the {extra!r} extra ({error.name} is not installed). "
-            f"In a checkout of batonpass, run: pip install '.[{extra}]'"
+            f"In a checkout of batonpass, run: pip install '.[{extra}]'; "
+            f"or from git: pip install 'batonpass[{extra}] @ git+URL'"
         ) from None
 
 

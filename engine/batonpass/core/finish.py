@@ -1,7 +1,7 @@
 """What follows when a visit ends: patterns are asked from the inside out, and their moves made."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, assert_never
+from typing import Any, Literal, assert_never, get_args
 
 from pydantic_core import from_json, to_json
 
@@ -13,6 +13,9 @@ from batonpass.core.pattern import Fork, Move, Outcome, Pattern, Pop, Replace, R
 from batonpass.core.state import Frame, State, pending
 from batonpass.core.team import Seat, Team, branches
 from batonpass.core.text import clean
+
+VISIT_STATUSES = get_args(ev.VisitStatus)
+REPLACE_KINDS = ("step", "handoff", "route", "fallback")
 
 
 def may_spend(
@@ -62,19 +65,19 @@ def join(d: Draft, frame: Frame) -> bool:
 
 def deliver(d: Draft, frame: Frame, outcome: Outcome) -> None:
     """Give an outcome to the caller, or with no caller to the user."""
-    text, author = clean(outcome.text), outcome.author or frame.agent
+    text, author = clean(outcome.text), clean(outcome.author) or frame.agent
     if frame.parent:
         return d.give_return(frame, outcome.status, text, author)
     if not outcome.ok:
         return d.end_turn("stopped" if outcome.status == "stopped" else "failed", text)
-    event = ev.Replied(**d.head(frame), text=text, author=author)
+    event = d.event(ev.Replied, frame, text=text, author=author)
     objection = d.objection(event)
     if not objection:
         return d.add(event)
     if "refused" in frame.retries or frame.position.branches:
         return d.end_turn("stopped", f"{frame.agent}'s reply breaks the rule {objection[0]}")
     note = f"Your reply was not sent. {objection[1]}"
-    return d.add(ev.Retried(**d.head(frame), cause="refused", note=note))
+    return d.add(d.event(ev.Retried, frame, cause="refused", note=note))
 
 
 def start_branches(d: Draft, frame: Frame) -> None:
@@ -107,7 +110,7 @@ def speaks(team: Team, state: State, frame: Frame) -> bool:
     if any(not rule._blind and "replied" in (rule.on or ["replied"]) for rule in team.rules):
         return False
     d = Draft(team, state, state.at)
-    return not d.objection(ev.Replied(**d.head(frame), text="", author=frame.agent)) and all(
+    return not d.objection(d.event(ev.Replied, frame, text="", author=frame.agent)) and all(
         pattern.speaks(_visit(team, frame, depth)) for depth, pattern in enumerate(seat.patterns)
     )
 
@@ -132,7 +135,7 @@ def _ask(
     try:
         visit = _visit(d.team, frame, depth)
         move = question(pattern, visit)
-        if move is not None and not (isinstance(move, Pop) and isinstance(move.outcome.text, str)):
+        if move is not None:
             _check(pattern, visit, move, frame, depth)
     except Exception as error:
         d.cause = error
@@ -141,9 +144,14 @@ def _ask(
 
 
 def _check(pattern: Pattern, visit: Visit, move: object, frame: Frame, depth: int) -> None:
+    if isinstance(move, Pop):
+        text, status, author = move.outcome.text, move.outcome.status, move.outcome.author
+        if not (isinstance(text, str) and status in VISIT_STATUSES and isinstance(author, str)):
+            raise TeamError(f"{move!r} is not a move: an outcome needs text and a known status.")
+        return
     if isinstance(move, Retry) and isinstance(move.note, str) and not frame.position.branches:
         return
-    if not isinstance(move, Replace | Fork):
+    if not (isinstance(move, Fork) or (isinstance(move, Replace) and move.kind in REPLACE_KINDS)):
         raise TeamError(f"{move!r} is not a move that can be made here.")
     named = branches(move) if isinstance(move, Fork) else ((move.member, move.task),)
     joining = depth == len(frame.position.path)
@@ -160,13 +168,13 @@ def _check(pattern: Pattern, visit: Visit, move: object, frame: Frame, depth: in
 
 
 def _make(d: Draft, frame: Frame, depth: int, move: Move, outcome: Outcome) -> None:
+    if isinstance(move, Pop):
+        return finish(d, frame, move.outcome, depth - 1)
     around = d.team.seats[frame.position.path[:depth]]
     answer = clean(outcome.text) if outcome.ok else None
     match move:
-        case Pop():
-            finish(d, frame, move.outcome, depth - 1)
         case Retry():
-            d.add(ev.Retried(**d.head(frame), cause="pattern", note=clean(move.note)))
+            d.add(d.event(ev.Retried, frame, cause="pattern", note=clean(move.note)))
         case Replace():
             target = d.team.seats[(*around.path, move.member)]
             position = arrival(frame, depth, target, move.state)
@@ -179,6 +187,7 @@ def _make(d: Draft, frame: Frame, depth: int, move: Move, outcome: Outcome) -> N
             _transfer(d, frame, "step", around, position, frame.brief, answer)
         case _:
             assert_never(move)
+    return None
 
 
 def _transfer(
@@ -194,16 +203,25 @@ def _transfer(
     """Make a pattern's own transfer, or record its refusal. Returns False at a limit."""
     if not may_spend(d, frame, "transfers"):
         return False
-    ends: dict[str, Any] = {**d.head(frame), "source": frame.agent, "target": target.name}
-    event = ev.Transferred(**ends, kind=kind, position=position, task=task, answer=answer, **fields)
+    ends = {"source": frame.agent, "target": target.name}
+    event = d.event(
+        ev.Transferred,
+        frame,
+        **ends,
+        kind=kind,
+        position=position,
+        task=task,
+        answer=answer,
+        **fields,
+    )
     if barred := transfer_barred(d.team, d.state, frame, event):
         d.limit = barred
         return False
     if position is None and (frame.parallel or kind == "branch"):
         reason = f"{target.name} is a person, whom a parallel branch cannot reach"
-        d.add(ev.TransferRefused(**ends, reason=reason))
+        d.add(d.event(ev.TransferRefused, frame, **ends, reason=reason))
     elif objection := d.objection(event):
-        d.add(ev.TransferRefused(**ends, reason=objection[1], rule=objection[0]))
+        d.add(d.event(ev.TransferRefused, frame, **ends, reason=objection[1], rule=objection[0]))
     else:
         d.add(event)
     return True

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 from batonpass.core.context import Brief
 from batonpass.core.errors import listed
 from batonpass.core.events import Call
-from batonpass.core.frozen import freeze
+from batonpass.core.frozen import assemble, blank, freeze
 from batonpass.core.messages import TRANSFER_TOOL, ToolCall, ToolSpec
 from batonpass.core.pattern import Action, Push
 from batonpass.core.state import Frame
@@ -20,6 +20,7 @@ from batonpass.core.text import clip, explain, parse_object
 from batonpass.core.tools import schema_of
 
 MAX_CALLS = 1000
+NOTHING = freeze({})
 ASK = Action(ASK_TOOL, "Ask the user a question, and go on with their answer.", "question")
 TASK = {"type": "string", "description": "What they should do, with all that they need to know."}
 
@@ -78,18 +79,19 @@ class Menu:
         """
         name = clip(written.name, 200)
         moves = name == TRANSFER_TOOL or name in self.as_tools
-        found: dict[str, Any] = {"kind": "transfer" if moves else "tool", "arguments": {}}
+        found = blank(Call)
+        found.update(id=id, name=name, arguments=NOTHING, kind="transfer" if moves else "tool")
         bound: dict[str, Any] = {}
         try:
-            found["arguments"] = arguments = parse_object(written.arguments)
+            found["arguments"] = arguments = freeze(parse_object(written.arguments))
         except ValueError as error:
             found["raw"] = clip(written.arguments)
             found["problem"] = f"The arguments are not a JSON object ({error}). Send them again."
-            return Call(id=id, name=name, **found), bound
+            return assemble(Call, found), bound
         try:
             if name in self.tools:
                 bound = self.tools[name].bind(to_json(arguments).decode())
-                found["changed"] = _coerced(arguments, bound)
+                found["changed"] = freeze(_coerced(arguments, bound))
             elif name in self.as_tools:
                 _text(arguments, "task", required=not self.as_tools[name].packet)
                 found.update(read_transfer(self.as_tools[name], arguments))
@@ -97,14 +99,17 @@ class Menu:
                 found.update(read_transfer(self._edge(arguments.get("agent_name")), arguments))
             elif name in self.actions:
                 action = self.actions[name]
-                found["value"] = _text(arguments, action.argument, required=True)
+                value = _text(arguments, action.argument, required=True)
+                if action.choices and value not in action.choices:
+                    raise ValueError(f"{action.argument} must be one of {listed(action.choices)}.")
+                found["value"] = value
                 found["kind"] = "question" if action is ASK else "action"
             else:
                 tools = listed(spec.name for spec in self.specs)
                 found["problem"] = f"You have no tool named {name!r}. Your tools: {tools}."
         except ValueError as error:
             found["problem"] = f"Bad arguments for {name}: {explain(error)}"
-        return Call(id=id, name=name, **found), bound
+        return assemble(Call, found), bound
 
     def _edge(self, name: object) -> Edge:
         if not isinstance(name, str) or name not in self.named:
@@ -126,7 +131,7 @@ def read_transfer(edge: Edge, arguments: dict[str, Any]) -> dict[str, Any]:
         allowed = packet.get("allowed_actions") or []
         if not isinstance(allowed, list) or any(str(name) not in tools for name in allowed):
             raise ValueError(f"allowed_actions may name only {listed(tools)}.")
-        return {**found, "packet": packet}
+        return {**found, "packet": freeze(packet)}
     return found
 
 

@@ -22,15 +22,26 @@ def settle(d: Draft) -> None:
         if state.closing or state.human:
             return d.end_turn(state.closing or "with_human")
         seq, d.limit = state.seq, None
+        busy = False
         for frame in list(state.frames.values()):
-            if not frame.asked and frame.id in state.frames and not state.closing:
+            if _is_busy(frame):
+                busy = True
+            elif frame.id in state.frames and not state.closing:
                 _advance(d, frame)
         if state.seq == seq:
             # Work in flight ends before a limit or a pause does, so that its results are kept.
-            if not pending(state):
+            if not busy and not pending(state):
                 d.end_turn("stopped" if d.limit else "paused", d.limit)
             return None
     return None
+
+
+def _is_busy(frame: Frame) -> bool:
+    """Whether the frame only waits for its model, or for tools that all run."""
+    for open in frame.calls.values():
+        if open.phase != "running":
+            return False
+    return bool(frame.asked or frame.calls)
 
 
 def _advance(d: Draft, frame: Frame) -> None:
@@ -51,7 +62,7 @@ def _call_model(d: Draft, frame: Frame) -> None:
         reason = f"{reached(f'steps_per_visit={limits.steps_per_visit}')} for {frame.agent}"
         deliver(d, frame, Outcome(reason, "stopped", frame.agent))
     elif may_spend(d, frame, "model_calls"):
-        d.add(ev.ModelCalled(**d.head(frame)))
+        d.add(d.event(ev.ModelCalled, frame))
 
 
 def _answered(d: Draft, frame: Frame, answer: Answer) -> None:
@@ -59,9 +70,9 @@ def _answered(d: Draft, frame: Frame, answer: Answer) -> None:
     match answer.status:
         case "empty" if not {"empty", "pattern"} & set(frame.retries):
             note = "Your reply was empty. Answer, or call a tool."
-            d.add(ev.Retried(**d.head(frame), cause="empty", note=note))
+            d.add(d.event(ev.Retried, frame, cause="empty", note=note))
         case "invalid" | "refused" if frame.retries.count(answer.status) < RETRIES[answer.status]:
-            d.add(ev.Retried(**d.head(frame), cause=answer.status, note=answer.text))
+            d.add(d.event(ev.Retried, frame, cause=answer.status, note=answer.text))
         case "empty":
             finish(d, frame, Outcome(f"{name} gave an empty reply", "empty", name))
         case "invalid":

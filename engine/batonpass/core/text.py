@@ -53,11 +53,12 @@ def parse_object(text: str) -> dict[str, Any]:
 
 
 def _check_storable(value: object, depth: int) -> None:
-    if isinstance(value, dict | list):
+    if isinstance(value, (dict, list)):
         if not depth:
             raise ValueError(f"nested over {MAX_NESTING} deep")
         for item in value.values() if isinstance(value, dict) else value:
-            _check_storable(item, depth - 1)
+            if not isinstance(item, str):
+                _check_storable(item, depth - 1)
     elif isinstance(value, float) and not math.isfinite(value):
         raise ValueError("a number is out of range")
 

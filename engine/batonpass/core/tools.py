@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Annotated, Any, Generic, ParamSpec, TypeVar, get_type_hints, overload
 
@@ -72,6 +73,10 @@ class Tool(Generic[P, R]):
     @property
     def name(self) -> str:
         return self.spec.name
+
+    @cached_property
+    def _is_async(self) -> bool:
+        return inspect.iscoroutinefunction(self.function)
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)

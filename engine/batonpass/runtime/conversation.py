@@ -67,6 +67,12 @@ class Conversation:
                 self.turn_starts[event.message_id] = self.turn_events[0].seq
         self.state = state
 
+    def rest(self) -> None:
+        """Many conversations end after one turn, and views that short are cheap to build again."""
+        if self.state.turn == 1:
+            self.views = Views()
+            self.views.add(*self.turn_events)
+
     async def catch_up(self, store: Store) -> None:
         """Read what others have written. The last known event shows that it is the same log."""
         known = self.state.seq

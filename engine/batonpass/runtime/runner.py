@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
@@ -80,8 +81,8 @@ class Runner:
             raise TeamError(f"{store!r} is not a store. For a file, pass store=SQLiteStore(path).")
         if not isinstance(self.limits, Limits):
             raise TeamError(f"limits takes Limits(...), not {limits!r}.")
-        if deps_factory is not None and not callable(deps_factory):
-            raise TeamError("deps_factory takes a function of the conversation's id.")
+        if deps_factory is not None and not _takes_one(deps_factory):
+            raise TeamError("deps_factory takes a function of one argument, the conversation's id.")
         if not all(isinstance(price, Price) for price in self.prices.values()):
             raise TeamError("prices maps each model's name to a Price(input=..., output=...).")
         if approval_expiry is not None and not approval_expiry > 0:
@@ -221,6 +222,7 @@ class Runner:
         return events
 
     def _keep(self, conversation: Conversation) -> None:
+        conversation.rest()
         with self._idle_lock:
             self._idle[conversation.id] = conversation
             while len(self._idle) > max(self.cache_size, 0):
@@ -258,6 +260,16 @@ class Runner:
         for model in self._all_models():
             if close := getattr(model, "aclose", None):
                 await close()
+
+
+def _takes_one(function: Callable[..., object]) -> bool:
+    try:
+        inspect.signature(function).bind("")
+    except TypeError:
+        return False
+    except ValueError:  # Some built-in functions have no signature.
+        pass
+    return True
 
 
 def _id(id: str | None, what: str = "conversation id") -> str:

@@ -52,12 +52,15 @@ async def _run(
         arguments = tool.bind(to_json(call.effective).decode())
         if tool.context_parameter:
             arguments[tool.context_parameter] = scene.context(frame, call.id)
-        if inspect.iscoroutinefunction(tool.function):
+        if tool._is_async:
             value = await tool.function(**arguments)
         else:
             # A thread cannot be stopped, so a cancelled call is left to run: outcome unknown.
             function = partial(tool.function, **arguments)
-            value = await resolved(await anyio.to_thread.run_sync(function, abandon_on_cancel=True))
+            value = await anyio.to_thread.run_sync(function, abandon_on_cancel=True)
+        # Else a forgotten `await` would pass for a success, and could satisfy a rule.
+        while not isinstance(value, str) and inspect.isawaitable(value):
+            value = await value
         if isinstance(value, Reply):
             report.transfer = await vet_tool_transfer(scene, frame, tool, call, value)
             report.status, report.result = "transferred", f"Transfer to {report.transfer.target}."

@@ -11,6 +11,7 @@ from pydantic_core import to_json
 
 from batonpass.core.errors import listed
 from batonpass.core.events import Call
+from batonpass.core.frozen import freeze
 from batonpass.core.menu import Menu, read_transfer
 from batonpass.core.messages import TRANSFER_TOOL, Reply, ToolCall
 from batonpass.core.state import Frame
@@ -91,7 +92,7 @@ async def _vet_transfer(
         changed = await resolved(hook(scene.context(frame, call.id), call.target, call.value))
         if changed is not None and not call.problem:
             arguments = {**call.effective, "task": None, **_transfer_arguments(changed)}
-            call = call.model_copy(update={"changed": arguments})
+            call = call.model_copy(update={"changed": freeze(arguments)})
             call = await _along(scene, frame, call, find(arguments["agent_name"]), arguments)
     return call
 

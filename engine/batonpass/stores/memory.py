@@ -1,26 +1,37 @@
 """Logs that live as long as the process."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 
 from batonpass.core.errors import ConversationBusy
 from batonpass.core.events import Event
 from batonpass.stores.protocol import WAIT_SECONDS, ConversationInfo, Lease
-from batonpass.stores.queue import WriterQueue
+from batonpass.stores.queue import Ticket, WriterQueue
 
 
 class _MemoryLease:
-    def __init__(self, logs: dict[str, list[Event]], conversation: str) -> None:
+    def __init__(self, logs: dict[str, list[Event]], conversation: str, ticket: Ticket) -> None:
         self._logs = logs
         self._conversation = conversation
-        self.held = True
-        log = logs.get(conversation)
-        self.head = (log[-1].seq, log[-1].at) if log else (0, 0.0)
+        self._ticket = ticket
+        self._held = False
+        self.head = (0, 0.0)
+
+    async def __aenter__(self) -> Lease:
+        await self._ticket.__aenter__()
+        self._held = True
+        if log := self._logs.get(self._conversation):
+            self.head = (log[-1].seq, log[-1].at)
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._held = False
+        await self._ticket.__aexit__()
 
     async def append(self, events: Sequence[Event]) -> None:
         if not events:
             return
-        if not self.held or events[0].seq != len(self._logs.get(self._conversation, ())) + 1:
+        if not self._held or events[0].seq != len(self._logs.get(self._conversation, ())) + 1:
             raise ConversationBusy(f"Another writer has conversation {self._conversation!r}.")
         self._logs.setdefault(self._conversation, []).extend(events)
 
@@ -32,16 +43,11 @@ class MemoryStore:
         self._logs: dict[str, list[Event]] = {}
         self._queue = WriterQueue()
 
-    @asynccontextmanager
-    async def hold(
+    def hold(
         self, conversation: str, *, wait: float, on_cancel: Callable[[], None]
-    ) -> AsyncIterator[Lease]:
-        async with self._queue.ticket(conversation, wait, on_cancel):
-            lease = _MemoryLease(self._logs, conversation)
-            try:
-                yield lease
-            finally:
-                lease.held = False
+    ) -> AbstractAsyncContextManager[Lease]:
+        ticket = self._queue.ticket(conversation, wait, on_cancel)
+        return _MemoryLease(self._logs, conversation, ticket)
 
     async def read(self, conversation: str, after: int = 0) -> Sequence[Event]:
         return self._logs.get(conversation, [])[after:]

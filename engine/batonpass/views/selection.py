@@ -71,7 +71,7 @@ class Everything(Selection):
         inside = there.scope is here.scope
         if entry.agent == name:
             return entry.own if inside or policy is not None else ()
-        if isinstance(policy, Shared) and policy.tools and entry.own and entry.own[0].calls:
+        if isinstance(policy, Shared) and policy.tools and entry.batch:
             return wording.traffic(entry.events[0].agent, entry.own)
         visible = inside or (not self.confined and (entry.public or there.scope is None))
         return entry.others if visible and name not in entry.hidden else ()

@@ -6,6 +6,7 @@ become an entry only once all have results, so no view can hold a call without i
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -44,14 +45,22 @@ NOWHERE = Place(0, Occasion())
 
 @dataclass(slots=True, eq=False)
 class Entry:
-    events: tuple[ev.Event, ...]
+    events: Sequence[ev.Event]
     place: Place
     agent: str | None = None
-    own: tuple[Message, ...] = ()
+    _own: tuple[Message, ...] = ()
     others: tuple[Message, ...] = ()
     hidden: tuple[str, ...] = ()
     public: bool = False  # the user wrote it or was sent it
     from_user: bool = False
+    batch: _Batch | None = None
+
+    @property
+    def own(self) -> tuple[Message, ...]:
+        # Calls are rendered on demand, since an agent that has transferred may never be back.
+        if self.batch and not self._own:
+            self._own = wording.batch(self.batch.reply, self.batch.results)
+        return self._own
 
     @property
     def seq(self) -> int:
@@ -178,7 +187,6 @@ class Transcript:
         reply = batch.reply
         if len(batch.results) == len(reply.calls):
             place = self.places[reply.frame]
-            own = wording.batch(reply, batch.results)
             said = wording.words(f"{reply.agent} said", reply.text) if reply.text else ()
-            entry = Entry(tuple(batch.events), place, reply.agent, own, said, place.callers)
+            entry = Entry(batch.events, place, reply.agent, (), said, place.callers, batch=batch)
             self.entries.append(entry)

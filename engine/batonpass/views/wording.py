@@ -1,6 +1,7 @@
 """How events are put to a model. Only a header in brackets is ours; the rest is quoted."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 from pydantic_core import to_json
 
@@ -33,15 +34,19 @@ def note(text: str) -> tuple[Message, ...]:
 
 def arrival(event: ev.Transferred) -> tuple[Message, ...]:
     """What tells an agent that it is now active, and why."""
-    if event.kind == "delegation":
-        text = f"[{event.source} has delegated to you. Your answer goes back to them.]"
-    elif event.kind in ("step", "branch"):
-        text = "[It is your turn to work on this.]"
-    else:
-        text = f"[{event.source} has transferred the conversation to you.]"
+    notice = _notice(event.kind, event.source)
     if event.task:
-        text += f"\n[Your task:]\n{_marked(event.task)}"
-    return (Message("user", text),)
+        return (Message("user", f"{notice[0].text}\n[Your task:]\n{_marked(event.task)}"),)
+    return notice
+
+
+@lru_cache(1024)
+def _notice(kind: ev.TransferKind, source: str) -> tuple[Message, ...]:
+    if kind == "delegation":
+        return note(f"{source} has delegated to you. Your answer goes back to them.")
+    if kind in ("step", "branch"):
+        return note("It is your turn to work on this.")
+    return note(f"{source} has transferred the conversation to you.")
 
 
 def packet(event: ev.Transferred) -> tuple[Message, ...]:

@@ -110,7 +110,7 @@ def _transfers(menu: Menu) -> Iterator[Wish]:
 
 def _actions(menu: Menu) -> Iterator[Wish]:
     for name, action in menu.actions.items():
-        for value in (*action.choices, ANSWER):
+        for value in action.choices or (ANSWER,):
             kind = "question" if action is ASK else "action"
             yield _wish(written(name, {action.argument: value}), kind=kind, value=value)
 
