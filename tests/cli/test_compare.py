@@ -136,15 +136,17 @@ def test_ctrl_c_keeps_what_is_done(compare, tmp_path):
     assert "finished 2 of the 4 cases" in (tmp_path / "r.html").read_text(encoding="utf-8")
 
 
-def test_a_cases_text_stays_text_in_the_terminal(compare):
+def test_a_failure_names_every_team_that_shares_it_and_stays_text(compare):
     done = compare("small.py", "small.py", cases="case,input,expect_text\n[/b]\x1b[2J,hi,bye\n")
-    assert "small.py (2), [/b]\\x1b[2J: " in done.stdout and "\x1b" not in done.stdout
+    assert "[/b]\\x1b[2J (small.py (1), small.py (2)): " in done.stdout
+    assert "\x1b" not in done.stdout
 
 
 def test_a_repeated_fault_is_one_warning_and_no_traceback(compare):
     done = compare("small.py", cases="input\ncrash\ncrash\nhi\n")
     assert done.returncode == 0 and "33.3%" in done.stdout
     assert done.stderr.count("boom \\x1b[2J") == 1 and "Traceback" not in done.stderr
+    assert "The model call of" not in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,8 @@ FORMS = {
     "blank rows": "\n,,,\n" + CLEAN.replace("\nb", "\n\n , ,,\nb") + ",,,\n",
     "title": 'Input,,,\n"Desk cases, second draft",,,\n,,,\n' + CLEAN,
     "spaces": CLEAN.replace('a,"Hi', ' a , "Hi').replace("billing", " billing\xa0"),
+    "spaces after a quote": CLEAN.replace('you",', 'you" ,').replace(",ok", ',\t"ok"\xa0 '),
+    "spaces after a quote, with tabs": delimited("\t").replace("退款", '"退款" '),
     "short rows": CLEAN.replace("退款,,", "退款"),
     "trailing delimiters": CLEAN.replace("\n", ",\n"),
     "own column": CLEAN.replace("\n", ",notes\n"),
@@ -70,6 +72,11 @@ def test_a_lone_column_keeps_its_commas_and_semicolons(read):
     assert cases == [("#1", [("Hi, you; there", None, None)]), ("#2", [("two\nlines", None, None)])]
 
 
+def test_spaces_beside_quotes_inside_a_cell_are_kept(read):
+    cases = read('input,expect_text\n"say ""a"" , ""b"" \n,""c""" ,a 5" , \n')
+    assert cases == [("#1", [('say "a" , "b" \n,"c"', None, 'a 5"')])]
+
+
 def test_a_unicode_line_separator_does_not_end_a_json_line(read):
     text = json.dumps({"input": "a\u2028b"}, ensure_ascii=False)
     assert read(text, "c.jsonl") == [("#1", [("a\u2028b", None, None)])]
@@ -85,6 +92,8 @@ def test_a_unicode_line_separator_does_not_end_a_json_line(read):
         ("\nquestion,agent\nHi,a\n", "line 2: no header names the column 'input'"),
         ('input,case\n"two\nlines",a\n,b\n', "line 4: the input is empty"),
         ('input,case\nok,a\n"open,b\nnext,c\n', "line 3: .*closing quote"),
+        ('input,case\n"two\nlines" ,a\n"Hi" you,b\n', "line 4: .*closing quote"),
+        ('input,case\n"Hi" "you" ,b\n', "line 2: .*closing quote"),
         ("case,input\nrefund,a\nRefund,b\n", "line 3: the case 'Refund' is almost 'refund'"),
         ("a,Hi\ncase,input\nb,Bye\n", "line 1: this looks like a case"),
         ("input\nok\ncafé\n".encode("cp1252"), "line 3: this is not UTF-8"),

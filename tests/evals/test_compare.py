@@ -184,11 +184,17 @@ async def test_recommends_the_cheapest_team_that_is_not_clearly_worse():
 
 
 @pytest.mark.parametrize(
-    ("cases", "wrong", "doubt"), [(5, (), "at least 30, not 5"), (30, {0, 1}, "points worse")]
+    ("cases", "wrong", "doubt", "so_far"),
+    [
+        (5, (), "at least 30, not 5", "b"),
+        (5, {0}, "b is cheaper by tokens, but passed less often", "a"),
+        (30, {0, 1}, "points worse", "a"),
+    ],
 )
-async def test_says_when_cases_are_too_few(cases, wrong, doubt):
+async def test_says_when_cases_are_too_few(cases, wrong, doubt, so_far):
     result = await compare({"a": solver(tokens=9), "b": solver(wrong, 5)}, numbered(cases))
-    assert (result.basis, result.recommended, result.too_few) == ("tokens", "b", True)
+    assert (result.basis, result.recommended, result.too_few) == ("tokens", so_far, True)
+    assert f"So far: {so_far}." in result.verdict
     assert result.verdict.startswith("Too few cases to tell") and doubt in result.verdict
 
 
@@ -254,3 +260,16 @@ def test_an_interruption_keeps_the_cases_that_every_team_finished(finished, case
     assert (result.interrupted, result.cases, len(result.trials)) == (True, cases, finished)
     assert [team.model_calls for team in result.teams] == ([cases] * 2 if cases else [])
     assert "Interrupted" in result.to_html()
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("c.csv", "input,answer,tool\n1,x,y\n"),
+        ("c.jsonl", '{"input": 1, "answer": "x"}\n{"input": 2, "tool": []}'),
+    ],
+)
+async def test_cases_that_expect_nothing_get_a_note_with_the_ignored_columns(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    note = (await compare({"t": solver()}, tmp_path / name)).notes[0]
+    assert note.startswith("No case expects anything") and "ignored: 'answer', 'tool'." in note

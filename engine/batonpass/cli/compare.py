@@ -68,7 +68,7 @@ def command(
     from rich.progress import MofNCompleteColumn, Progress
 
     from batonpass.evals import compare_sync, read_cases
-    from batonpass.evals.running import unknown_names
+    from batonpass.evals.running import doubts_about
 
     if rearrange and len(teams) > 1:
         raise TeamError(f"--rearrange takes one team, not {len(teams)}.")
@@ -85,7 +85,7 @@ def command(
         if rearrange:
             runners, notes = _rearranged(loaded[0])
         if console.is_terminal:  # Said now as well, while a typo has cost nothing.
-            for note in unknown_names(runners.values(), read):
+            for note in doubts_about(runners.values(), read):
                 show(f"warning: {note}", "yellow", file=sys.stderr)
         with progress, _warnings_once():
             bar = progress.add_task("Comparing", total=len(read) * len(runners) * repeats)
@@ -182,9 +182,13 @@ def _show(comparison: Comparison) -> None:
     failed = [trial for trial in comparison.trials if not trial.passed]
     if failed:
         show(f"{plural(len(failed), 'failing run')}; --report gives every trace", "bold")
-        one_a_case = {trial.case.name: trial for trial in failed}
-        for trial in list(one_a_case.values())[:FAILURES_SHOWN]:
-            show(line(f"{trial.team}, {trial.case.name}: {trial.failures[0]}", 240))
+        alike: dict[tuple[str, str], dict[str, None]] = {}
+        for trial in failed:
+            alike.setdefault((trial.case.name, trial.failures[0]), {})[trial.team] = None
+        for (case, why), names in list(alike.items())[:FAILURES_SHOWN]:
+            show(f"{line(case)} ({', '.join(map(line, names))}): {line(why, 240)}")
+        if len(alike) > FAILURES_SHOWN:
+            show(f"and {len(alike) - FAILURES_SHOWN:,} more", "dim")
         show("")
     for note in comparison.notes:
         show(note, "dim")

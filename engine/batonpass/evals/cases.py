@@ -5,7 +5,7 @@ import io
 import json
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from difflib import get_close_matches
 from itertools import product, zip_longest
 from os import PathLike
@@ -51,6 +51,7 @@ class Case:
 
     name: str
     turns: Sequence[Turn]
+    _ignored: tuple[str, ...] = field(default=(), kw_only=True, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if not self.turns or not all(isinstance(turn, Turn) for turn in self.turns):
@@ -100,7 +101,9 @@ def _lines(data: bytes) -> list[str]:
 def _group(rows: Iterable[Row]) -> list[Case]:
     turns: dict[str | int, list[Turn]] = {}
     spelt: dict[str, str] = {}
+    columns: dict[str, str] = {}
     for line, row in rows:
+        columns |= row
         if not row.get("input"):
             raise _BadLine(line, "the input is empty. Give the user's message, or delete the line.")
         name = row.get("case", "")
@@ -118,8 +121,9 @@ def _group(rows: Iterable[Row]) -> list[Case]:
             line=line,
         )
         turns.setdefault(name or len(turns) + 1, []).append(turn)
+    ignored = tuple(name for name in columns if name and name not in COLUMNS)
     return [
-        Case(key if isinstance(key, str) else f"#{key}", tuple(found))
+        Case(key if isinstance(key, str) else f"#{key}", tuple(found), _ignored=ignored)
         for key, found in turns.items()
     ]
 
@@ -177,11 +181,10 @@ def _json_rows(lines: list[str]) -> Iterator[Row]:
         if not isinstance(pairs, tuple):
             raise _BadLine(line, 'this is not an object. Write one a line: {"input": "Hello"}')
         row = {}
-        for column, (_, value) in zip(_columns(line, (k for k, _ in pairs)), pairs, strict=True):
+        for column, (key, value) in zip(_columns(line, (k for k, _ in pairs)), pairs, strict=True):
             if column and not isinstance(value, str | None):
                 raise _BadLine(line, f"{column!r} must be one piece of text, in double quotes.")
-            if column:
-                row[column] = clean(value or "").strip()
+            row[column or key] = clean(value or "").strip() if column else ""
         if "input" not in row:
             raise _BadLine(line, f"there is no 'input' among the keys: {listed(dict(pairs))}.")
         yield line, row
@@ -193,7 +196,7 @@ def _csv_rows(lines: list[str]) -> Iterator[Row]:
     start, delimiter = _find_header(lines)
     records = _records(lines, start, delimiter)
     line, header = next(records)
-    columns = _columns(line, header)
+    columns = [known or name for known, name in zip(_columns(line, header), header, strict=True)]
     first = next(index for index, name in enumerate(header) if name)  # Row numbers may precede it.
     for line, cells in records:
         if not any(cells) or cells == header:
@@ -205,12 +208,13 @@ def _csv_rows(lines: list[str]) -> Iterator[Row]:
                     f"{cell[:40]!r} stands under no column's name. Put text that holds "
                     f"{delimiter!r} in double quotes, or name the column in line {start + 1}.",
                 )
-        yield line, {column: cell for column, cell in zip(columns, cells, strict=False) if column}
+        yield line, dict(zip(columns, cells, strict=False))
 
 
 def _records(lines: list[str], start: int, delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Trimmed cells, with the number of the line that they start on."""
-    reader = csv.reader(lines[start:], delimiter=delimiter, skipinitialspace=True, strict=True)
+    text = _trim_quoted("".join(lines[start:]), delimiter)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, strict=True)
     line = start + 1
     try:
         for cells in reader:
@@ -222,6 +226,13 @@ def _records(lines: list[str], start: int, delimiter: str) -> Iterator[tuple[int
         else:
             fix = 'A quoted cell must end with its closing quote; write a quote inside it as "".'
         raise _BadLine(line, f"a cell cannot be read ({error}). {fix}") from None
+
+
+def _trim_quoted(text: str, delimiter: str) -> str:
+    """Without the spaces around quoted cells, which a strict reader takes for bad quoting."""
+    ends = re.escape(delimiter) + r"\n"
+    space, quoted = rf"[^\S{ends}]", r'"[^"]*(?:""[^"]*)*"?'
+    return re.sub(rf"(?<![^{ends}]){space}*({quoted})(?:{space}+(?![^{ends}]))?", r"\1", text)
 
 
 def _find_header(lines: list[str]) -> tuple[int, str]:

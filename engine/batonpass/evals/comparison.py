@@ -20,9 +20,9 @@ class Comparison:
     """What `compare` found. `teams` is in the order given.
 
     `best` has the highest pass rate. `recommended` is the cheapest, by `basis`, of the teams
-    that are not clearly worse; it is not to be relied on if `too_few` is set. `verdict` says so
-    in words. After an interruption, figures cover the `cases` that every team had finished,
-    out of those `planned`, and `trials` holds every finished run.
+    that are not clearly worse; if `too_few` is set, it is `best` and not to be relied on.
+    `verdict` says so in words. After an interruption, figures cover the `cases` that every team
+    had finished, out of those `planned`, and `trials` holds every finished run.
     """
 
     teams: tuple[Score, ...]
@@ -168,4 +168,9 @@ def _recommend(
         doubt = f"{choice.name} may be up to {-gap.low * 100:.0f} points worse than {best.name}"
     else:
         return choice.name, False, f"Recommended: {choice.name}. {why}"
-    return choice.name, True, f"Too few cases to tell: {doubt}. So far: {choice.name}. {why}"
+    if gap:  # With so few cases, "not clearly worse" is no evidence of being as good.
+        why = (
+            f"No team has a higher pass rate. {choice.name} is cheaper by {CHEAPEST[basis]}, "
+            "but passed less often."
+        )
+    return best.name, True, f"Too few cases to tell: {doubt}. So far: {best.name}. {why}"

@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias, get_args
 import anyio
 
 from batonpass.core.agent import Agent
-from batonpass.core.errors import BatonpassError, suggest
+from batonpass.core.errors import BatonpassError, listed, suggest
 from batonpass.core.pattern import Pattern
 from batonpass.evals.cases import Case, CaseError, meant, read_cases
 from batonpass.evals.comparison import Comparison, conclude
@@ -131,12 +131,25 @@ class Contest:
 
     def conclude(self) -> Comparison:
         alone = (name for name, runner in self.runners.items() if len(runner._team.agents) == 1)
-        notes = list(unknown_names(self.runners.values(), self.cases))
+        notes = list(doubts_about(self.runners.values(), self.cases))
         single = next(alone, None)
         return conclude(self.done, repeats=self.repeats, seed=self.seed, single=single, notes=notes)
 
 
-def unknown_names(runners: Iterable[Runner], cases: Sequence[Case]) -> Iterator[str]:
+def doubts_about(runners: Iterable[Runner], cases: Sequence[Case]) -> Iterator[str]:
+    """Notes on what would make the pass rates mislead."""
+    turns = (turn for case in cases for turn in case.turns)
+    if not any(turn.expect_agent or turn.expect_text or turn.expect_tool for turn in turns):
+        ignored = dict.fromkeys(name for case in cases for name in case._ignored)
+        yield (
+            "No case expects anything, so a pass means only that no turn failed. "
+            + (f"These columns were ignored: {listed(ignored)}. " if ignored else "")
+            + "Give expect_agent, expect_text or expect_tool."
+        )
+    yield from _unknown_names(runners, cases)
+
+
+def _unknown_names(runners: Iterable[Runner], cases: Sequence[Case]) -> Iterator[str]:
     """A note on each expected agent or tool that no team has, since that is usually a typo."""
     teams = [runner._team for runner in runners]
     kinds: list[Literal["agent", "tool"]] = ["tool"]
