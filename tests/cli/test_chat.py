@@ -110,3 +110,10 @@ def test_text_streams_and_ctrl_c_cancels_only_the_turn(batonpass):
             child.kill()
     assert (child.returncode, err) == (0, "")
     assert in_order(out, "Cancelled.", "a: You began with start.")
+
+
+def test_a_named_conversation_is_said_to_be_new_or_continued(batonpass):
+    command = ("chat", write_team(ECHO), "--db", "a.db", "-c", "c1")
+    first, second = (batonpass(*command, stdin="hi\n").out for _ in range(2))
+    assert "Starting c1, a new conversation." in first
+    assert "Continuing c1" in second and "new conversation" not in second

@@ -57,6 +57,13 @@ def test_test_never_overwrites_a_file(batonpass):
 def test_says_when_it_watched_no_rules(batonpass, beside):
     ran = batonpass("check", write_team(TEAM + beside))
     assert ran.code == 0 and ran.out.startswith("No rules were watched")
+    assert "`rules = [...]`" in ran.out and "--rules" in ran.out and "enforces" not in ran.out
+
+
+def test_names_the_enforced_rules_that_it_did_not_watch(batonpass):
+    runner = "team = Runner(team, model=FunctionModel(str), rules=[only_after('refund', 'verify')])"
+    ran = batonpass("check", write_team(TEAM + runner))
+    assert ran.code == 0 and "which were not watched: only_after(refund" in ran.out
 
 
 def test_rules_come_from_another_file(batonpass):

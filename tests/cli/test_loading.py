@@ -1,10 +1,11 @@
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
 from batonpass import say
 from tests.support.command_line import DESK, write_team
-from tests.support.endpoint import Endpoint
+from tests.support.endpoint import Endpoint, Raw
 
 ECHO = 'team = Agent("echo", model=FunctionModel(lambda request: request.user_text))'
 
@@ -121,3 +122,22 @@ def test_a_file_that_is_no_database_is_left_alone(batonpass):
     before = Path(write_team(ECHO)).read_bytes()
     assert "not a batonpass store" in batonpass("run", "team.py", "hi", "--db", "team.py").error
     assert Path("team.py").read_bytes() == before
+
+
+def test_the_advice_on_a_missing_key_works_from_a_shell(batonpass, monkeypatch):
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    monkeypatch.setenv("OPENAI_API_KEY", "the-key")
+    with Endpoint([Raw({"error": {"message": "No."}}, 401), say("Let in.")]) as endpoint:
+        command = ("run", DESK, "hi", "--model", "m", "--base-url", endpoint.url)
+        refused = batonpass(*command)
+        monkeypatch.setenv("OPENAI_BASE_URL", endpoint.url)
+        assert batonpass(*command).out == "Let in.\n"
+    assert "Set OPENAI_BASE_URL to its URL and OPENAI_API_KEY to its key" in refused.err
+    assert "warning" not in refused.err
+    sent = [request.headers.get("authorization") for request in endpoint.requests]
+    assert sent == [None, "Bearer the-key"]
+
+
+def test_version_is_the_installed_one(batonpass):
+    ran = batonpass("--version")
+    assert (ran.code, ran.out) == (0, f"batonpass {version('batonpass')}\n")

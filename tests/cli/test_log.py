@@ -61,6 +61,12 @@ def test_an_imported_conversation_goes_on(stored):
     assert "already exists" in stored("log", *DB, "--import", "out.jsonl").error
 
 
+def test_importing_what_json_printed_points_to_export(stored):
+    Path("out.jsonl").write_text(stored("log", *DB, "first", "--json").out, encoding="utf-8")
+    assert "with --export" in stored("log", "--db", "other.db", "--import", "out.jsonl").error
+    assert not Path("other.db").exists()
+
+
 def test_delete_removes_that_conversation_alone(stored):
     assert stored("log", *DB, "first", "--delete").code == 0
     assert [row["id"] for row in stored("log", *DB, "--json").events] == ["second"]

@@ -198,3 +198,10 @@ def test_a_store_failure_after_the_turn_does_not_make_the_client_run_it_again():
             model="desk", messages=[{"role": "user", "content": "my account"}]
         )
     assert desk.lookups == ["account-0"]
+
+
+def test_a_wrong_base_url_or_api_is_pointed_to_the_right_path(http):
+    for path in ("/chat/completions", "/v1/responses", "/elsewhere"):
+        answer = http.post(path, json={})
+        pointed = "/v1/chat/completions" in answer.json()["error"]["message"]
+        assert (answer.status_code, pointed) == (404, path != "/elsewhere")

@@ -55,7 +55,7 @@ def command(
     id = os.urandom(6).hex() if conversation is None else conversation
     screen, failed = _Screen(verbose), False
     with playing(runner, verbose=verbose) as player:
-        _welcome(runner, id, player.state(id))
+        _welcome(runner, conversation, player.state(id))
         # The state is read for each line, since another process may have had a turn meanwhile.
         while (line := _ask(state := player.state(id))) is not None:
             if line == "/help":
@@ -110,7 +110,7 @@ class _Screen:
         show(text, end="")
 
 
-def _welcome(runner: Runner, id: str, state: ConversationState) -> None:
+def _welcome(runner: Runner, id: str | None, state: ConversationState) -> None:
     models = ", ".join(dict.fromkeys(model.name for model in runner._all_models()))
     members = ", ".join([*runner._team.agents, *runner._team.humans])
     show(f"{type(runner.team).__name__}: {members} (model: {models})", "bold")
@@ -118,6 +118,8 @@ def _welcome(runner: Runner, id: str, state: ConversationState) -> None:
         show(runner.team.description)
     if state.turns:
         show(f"Continuing {id} after turn {state.turns}.")
+    elif id is not None:
+        show(f"Starting {id}, a new conversation.")
     show("/help lists the commands. Ctrl-C cancels a turn, and Ctrl-D leaves.", "dim")
     if sys.stdin.isatty():
         with suppress(ImportError):

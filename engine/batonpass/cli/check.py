@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from batonpass.cli.importing import load_module, split
-from batonpass.cli.loading import TeamArgument, load_object, load_runner
+from batonpass.cli.importing import load_module, load_object, split
+from batonpass.cli.loading import TeamArgument, load_runner
 from batonpass.cli.terminal import safe
 from batonpass.core.errors import BatonpassError
 
@@ -42,18 +42,23 @@ def command(
         typer.Option(metavar="N", min=2, help="Raise the bound on calls in one reply, if any."),
     ] = None,
     max_states: Annotated[
-        int, typer.Option(metavar="N", min=1, help="Give up after this many states.")
-    ] = 50_000,
+        int | None, typer.Option(metavar="N", min=1, help="Give up after this many states.")
+    ] = None,
     test: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Write a counterexample to this new file, as a test."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
 ) -> None:
-    """Prove a team's rules for every model. Calls none. Exits 1 unless all is proved."""
+    """Prove a team's rules for every model. Calls none.
+
+    Exits 1 if a rule breaks, a --must-reach name is not reached or the search is not exhaustive.
+    Otherwise exits 0, even if no rules were watched.
+    """
     from rich.console import Console
 
     from batonpass.testing import check
+    from batonpass.testing.checking import MAX_STATES
 
     runner = load_runner(team, needs_model=False)
     if rules is None:
@@ -68,14 +73,17 @@ def command(
             must_reach=must_reach or (),
             give_back_to=give_back_to,
             calls_per_reply=calls_per_reply,
-            max_states=max_states,
+            max_states=max_states or MAX_STATES,
             progress=lambda states: status.update(f"Searching: {states:,} states"),
         )
 
     setup = _setup(team, rules or team, test.parent if test else Path())
     print(json.dumps(_as_json(report, setup), indent=2) if as_json else safe(str(report)))
     if not report.rules and not as_json:
-        print("Define `rules` beside the team, or pass --rules FILE.")
+        print("To watch some, set `rules = [...]` in the team's module, or pass --rules FILE.")
+        if runner.rules:
+            enforced = safe("; ".join(rule.name for rule in runner.rules))
+            print(f"The Runner enforces rules of its own, which were not watched: {enforced}")
     if report.counterexample and test:
         _write(test, report.counterexample.test(setup))
     elif report.counterexample and not as_json:

@@ -13,18 +13,6 @@ from batonpass.models.function import FunctionModel
 from batonpass.runtime.runner import Runner
 from batonpass.stores.protocol import Store
 
-__all__ = [
-    "BaseUrlOption",
-    "ConversationOption",
-    "DbOption",
-    "ModelOption",
-    "TeamArgument",
-    "VerboseOption",
-    "load_object",
-    "load_runner",
-    "open_store",
-]
-
 TeamArgument = Annotated[
     str,
     typer.Argument(
@@ -43,7 +31,13 @@ ModelOption = Annotated[
 ]
 BaseUrlOption = Annotated[
     str | None,
-    typer.Option("--base-url", metavar="URL", help="An OpenAI-compatible endpoint for --model."),
+    typer.Option(
+        "--base-url",
+        metavar="URL",
+        help="An OpenAI-compatible endpoint for --model. A known provider gets the key in its own "
+        "variable, such as DEEPSEEK_API_KEY. For another that needs a key, set OPENAI_BASE_URL "
+        "and OPENAI_API_KEY instead.",
+    ),
 ]
 DbOption = Annotated[
     str | None,

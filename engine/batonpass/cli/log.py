@@ -18,6 +18,7 @@ from batonpass.core.errors import CommandRefused, StoreError
 from batonpass.core.events import Event
 from batonpass.runtime.result import usage_of
 from batonpass.stores import ConversationInfo, Store, export_conversation, import_conversation
+from batonpass.stores.format import decode
 from batonpass.stores.protocol import INDEX_PREFIX
 
 
@@ -51,7 +52,7 @@ def command(
     id = conversation if id is None else id
     work: Callable[[Store], Awaitable[None]]
     if source is not None:
-        work = partial(_import, text=_read_export(source), id=id)
+        work = partial(_import, text=_checked_export(_read_export(source)), id=id)
     elif id is None:
         if mermaid or export or delete:
             raise CommandRefused("Say which conversation: pass its ID, which `log --db` lists.")
@@ -157,6 +158,14 @@ def _read_export(path: Path) -> str:
         raise StoreError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise StoreError(f"{path} is not UTF-8 text. Import what --export printed.") from None
+
+
+def _checked_export(text: str) -> str:
+    try:
+        decode(text.partition("\n")[0])
+    except ValueError:
+        return text
+    raise StoreError("This is what --json prints. Write the file with --export, and import that.")
 
 
 def _unknown(id: str) -> StoreError:

@@ -33,7 +33,9 @@ class Address:
                 given = os.environ.get("OPENAI_API_KEY")
         key = (given or "").strip()
         if variable and not key:
-            raise AuthenticationFailed(f"there is no API key. Set {variable}, or pass api_key")
+            raise AuthenticationFailed(
+                f"there is no API key. Set {variable}, or in Python pass api_key"
+            )
         if not (key.isascii() and key.isprintable()):
             raise AuthenticationFailed("the API key has characters that no key has. Copy it again")
         return key

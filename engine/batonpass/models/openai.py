@@ -40,6 +40,10 @@ _ENGINE_FIELDS = (
     *("model", "messages", "input", "instructions", "tools", "n", "stream"),
     *("previous_response_id", "conversation", "background"),
 )
+_NO_KEY = (
+    "no API key was sent to this host. Set OPENAI_BASE_URL to its URL and OPENAI_API_KEY to its "
+    "key, or in Python pass api_key."
+)
 
 logger = logging.getLogger("batonpass.models")
 
@@ -169,7 +173,7 @@ class OpenAIModel:
             return await self._attempt(link, request, on_text, deadline)
         except EndpointError as error:
             if error.status == 401 and not (self._key or self._client):
-                error.args = (f"no API key was sent to this host; pass api_key. {error}",)
+                error.args = (f"{_NO_KEY} {error}",)
             reword(error, f"Model {self.name!r} at {self._address.host}", self._secrets())
             raise error from None
 

@@ -10,6 +10,9 @@ from batonpass.core.errors import CommandRefused, ConversationBusy, StoreError
 from batonpass.core.text import clean
 from batonpass.runtime.scene import logger
 
+# Where an OpenAI client arrives with the wrong base URL, or the wrong API.
+NEAR_MISSES = ("/chat/completions", "/v1/v1/chat/completions", "/responses", "/v1/responses")
+
 
 def describe(error: Exception) -> tuple[int, dict[str, Any]]:
     """A status and a body. What went wrong inside the server is logged, and never sent."""
@@ -30,8 +33,14 @@ def describe(error: Exception) -> tuple[int, dict[str, Any]]:
     return status, {"error": {"message": clean(message), "type": kind, "param": None, "code": None}}
 
 
-async def error_response(_: Request, error: Exception) -> Response:
+async def error_response(request: Request, error: Exception) -> Response:
     status, body = describe(error)
+    root = request.scope.get("root_path", "")
+    if status == 404 and request.scope["path"].removeprefix(root) in NEAR_MISSES:
+        body["error"]["message"] = (
+            f"Not found. Chat is served at {root}/v1/chat/completions: use the Chat Completions "
+            f"API, with a base URL that ends in {root}/v1."
+        )
     # OpenAI's clients would try again by themselves, and the turn's tools may already have run.
     headers = error.headers if isinstance(error, HTTPException) else {"x-should-retry": "false"}
     return JSONResponse(body, status, headers)
