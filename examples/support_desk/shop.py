@@ -30,6 +30,7 @@ class Shop:
         # Plain tools run in threads, and the calls of one reply run at once.
         self._lock = threading.Lock()
         self._db = sqlite3.connect(path, check_same_thread=False)
+        self._forgets = path == ":memory:"
         self._db.row_factory = sqlite3.Row
         self._db.executescript(SETUP)
         weakref.finalize(self, self._db.close)
@@ -55,11 +56,13 @@ class Shop:
         with self._order(order_id) as order:
             if self._db.execute("SELECT 1 FROM refunds WHERE key = ?", (key,)).fetchone():
                 return
-            # That somebody is verified is the team's rule. Whose order it is, only the shop knows.
             query = "SELECT email FROM verified WHERE conversation = ?"
             verified = [email for (email,) in self._db.execute(query, (conversation,))]
-            if verified and order["email"] not in verified:
-                raise ToolError(f"Order {order['id']} is not the verified customer's.")
+            # For the demo only: a shop in memory is blank when a later process approves a refund,
+            # and must then trust the team's rule that somebody was verified.
+            forgotten = self._forgets and not verified
+            if order["email"] not in verified and not forgotten:
+                raise ToolError(f"Order {order['id']} is not a verified customer's.")
             cents, left = round(amount * 100), order["cents"] - order["refunded"]
             if not 0 < cents <= left:
                 raise ToolError(

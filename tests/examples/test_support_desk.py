@@ -6,8 +6,9 @@ from uuid import uuid4
 
 import pytest
 
-from batonpass import Agent, Approve, GiveBack, Reject, call, say, transfer
-from batonpass.cli.loading import load_object, load_runner
+from batonpass import Agent, Approve, GiveBack, Reject, ToolError, call, say, transfer
+from batonpass.cli.importing import load_object
+from batonpass.cli.loading import load_runner
 from batonpass.testing import ScriptedModel
 from batonpass_patterns import Supervisor
 from tests.support.command_line import DESK, spawn
@@ -186,6 +187,15 @@ def test_a_hasty_model_cannot_refund_unverified_or_somebody_elses_order():
     events = conversation("team", model=model)("Pay me").events
     statuses = [event.status for event in events if event.type == "tool_finished"]
     assert statuses == ["refused", "ok", "error", "error", "error", "error"]
+
+
+def test_a_shop_file_refuses_an_unverified_refund_without_the_teams_rule(tmp_path):
+    shop = load_object(DESK, "Shop")(str(tmp_path / "shop.db"))
+    shop.verify("another", "1042", HOME)
+    with pytest.raises(ToolError, match="not a verified customer's"):
+        shop.refund("this", "1042", 1, key="k")
+    shop.refund("another", "1042", 1, key="k")
+    assert shop.invoice("1042")["refunded"] == 1
 
 
 def test_the_same_rules_play_members_as_tools_and_a_single_agent():
