@@ -17,6 +17,8 @@ from batonpass import (
     call,
     transfer,
 )
+from batonpass.core.menu import menu_for
+from batonpass.core.state import Frame
 from batonpass_patterns import Handoff, Router, Supervisor
 from tests.support.play import OPERATOR, A, B, C, Play, recorder
 
@@ -149,3 +151,10 @@ def test_a_packet_inside_a_delegation_does_not_narrow_its_receiver_as_owner():
     for input in ("hello", TakeOver("staff"), GiveBack("b"), "hello"):
         play(input)
     assert ["lookup" in play.tools("b", n) for n in (0, 1)] == [False, True]
+
+
+def test_the_menus_that_a_seat_keeps_are_bounded():
+    seat = Play(A, {}).runner._team.entry
+    for n in range(600):
+        menu_for(seat, Frame(1, "a", seat.position, 0), disabled=(str(n),))
+    assert 0 < len(seat.menus) < 300

@@ -144,3 +144,9 @@ def test_an_agent_that_asked_the_user_is_owner_only_until_it_is_done():
     assert [play().owner for _ in range(2)] == ["b", "a"]
     ended = play.of("turn_ended")
     assert (ended[0].position, ended[1].position.path, play.state.active) == (None, ("a",), ())
+
+
+def test_a_takeover_ends_the_wait_for_an_answer_to_the_owners_question():
+    play = Play(Agent("a", asks_user=True), {"a": [call("ask_user", question="When?")]})
+    play()
+    assert (play(TakeOver("staff")).owner, play.state.active) == ("staff", ())

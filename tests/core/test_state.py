@@ -3,7 +3,7 @@ import pytest
 import batonpass as bp
 from batonpass.core.state import State, apply, pending
 from batonpass_patterns import Parallel, Supervisor
-from tests.support.play import A, B, C, Play, recorder
+from tests.support.play import OPERATOR, A, B, C, Play, recorder
 
 
 @pytest.fixture(scope="module")
@@ -125,4 +125,11 @@ def test_apply_guards_forks_and_a_persons_hold(played, after, kind, fields, prob
 def test_an_agent_that_is_owner_cannot_reply_as_a_person(log):
     event = bp.HumanReplied(seq=len(log) + 1, turn=2, at=0, text="x", **LEAD)
     with pytest.raises(bp.StoreError, match="not the owner"):
+        apply(State(), *log, event)
+
+
+def test_an_agent_cannot_reply_once_it_has_reached_a_person():
+    log = Play(Supervisor(A, [OPERATOR]), {"a": [bp.transfer("operator")]})().events[:-1]
+    event = bp.Replied(seq=len(log) + 1, turn=1, at=0, text="x", author="a", **LEAD)
+    with pytest.raises(bp.StoreError, match="does not fit the log"):
         apply(State(), *log, event)

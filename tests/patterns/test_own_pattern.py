@@ -249,3 +249,7 @@ def test_an_answer_that_a_pattern_has_failed_returns_with_no_output():
         joined=lambda _, outcomes: Pop(Outcome(repr(outcomes[0][1].output))),
     )
     assert Play(team, {"b": ['{"conclusion": "yes"}']})().reply == "None"
+
+
+def test_a_pattern_that_makes_no_move_passes_the_outcome_on():
+    assert Play(pattern(A, finished=lambda *_: None), {"a": ["A"]})().reply == "A"
