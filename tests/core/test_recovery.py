@@ -282,3 +282,11 @@ def test_a_crash_below_an_owner_who_remains_is_closed_at_the_entry_agent():
     play()
     play.restart(crash_after="transferred", team=Handoff(A, [Supervisor(B, [D])]))
     assert play().reply == "A"
+
+
+def test_a_paused_owner_who_can_no_longer_own_is_replaced_in_a_recorded_event():
+    b = Agent("b", tools=[recorder(approval=True)[0]])
+    play = Play(Handoff(A, [b]), {"a": [transfer("b"), "A"], "b": [call("lookup")]})
+    play()
+    play.restart(team=Supervisor(A, [b]))
+    assert (play().reply, play.of("transferred")[-1].kind) == ("A", "reset")

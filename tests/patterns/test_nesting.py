@@ -1,6 +1,6 @@
 import pytest
 
-from batonpass import Agent, call, transfer
+from batonpass import Agent, Finding, call, transfer
 from batonpass_patterns import Handoff, Loop, Parallel, Router, Sequential, Supervisor
 from tests.support.play import A, B, C, D, Play
 
@@ -135,3 +135,16 @@ def test_an_inner_routers_member_has_no_outer_targets():
     script = {"a": [transfer("b")], "b": [transfer("c")], "c": ["C"]}
     play = Play(Handoff(A, [Router(B, [C])]), script)
     assert (play().reply, play.tools("c")) == ("C", [])
+
+
+def test_a_serial_delegation_runs_alone_inside_a_parallel_branch_too():
+    team = Parallel([Supervisor(Supervisor(A, [B]), [C], mode="tool"), D])
+    script = {"a": [transfer("b") + call("c", task="x"), "A"], "b": ["B"], "c": ["C"], "d": ["D"]}
+    assert "a → b → a → c → a" in Play(team, script)().trace
+
+
+def test_a_kept_answer_is_still_typed_for_the_pattern_outside():
+    inner = Loop([Agent("a", output=Finding), B], max_rounds=1, reply_from="a", name="inner")
+    team = Loop([inner], until=lambda outcome: outcome.output.conclusion == "yes")
+    result = Play(team, {"a": ['{"conclusion": "yes"}'], "b": ["B"]})()
+    assert result.output == Finding(conclusion="yes")

@@ -144,7 +144,8 @@ def _control_event(d: Draft, frame: Frame, open: OpenCall, edge: Edge | None) ->
         packet=call.packet,
         depth=edge.depth,
         isolated=bool(edge.tool and position),
-        parallel=_concurrency(edge) > 1 and sum(_concurrent(d, frame)) > 1,
+        parallel=_concurrency(edge) > 1
+        and sum(_concurrent(d, frame, o) for o in frame.calls.values()) > 1,
     )
 
 
@@ -156,12 +157,12 @@ def _concurrency(edge: Edge | None) -> int:
     return edge.move.concurrency if edge and _returns(edge) and isinstance(edge.move, Push) else 1
 
 
-def _concurrent(d: Draft, frame: Frame) -> list[bool]:
-    """For each open call, whether it is a delegation that can run beside others."""
-    edges = d.seat(frame).edges
-    return [_concurrency(edges.get(open.call.target or "")) > 1 for open in frame.calls.values()]
+def _concurrent(d: Draft, frame: Frame, open: OpenCall) -> bool:
+    """Whether the call is a delegation that can run beside others."""
+    return _concurrency(d.seat(frame).edges.get(open.call.target or "")) > 1
 
 
 def _exclusive(d: Draft, frame: Frame) -> bool:
     """Whether a running delegation must have the frame to itself."""
-    return any(f.parent == frame.id and not f.parallel for f in d.state.frames.values())
+    running = (open for open in frame.calls.values() if open.phase == "delegated")
+    return not all(_concurrent(d, frame, open) for open in running)

@@ -210,7 +210,7 @@ def _fresh_start(d: Draft, reason: str) -> ev.Position:
     changed = _team_changed(d)
     d.unwind(state.root, "cancelled", reason)
     home = d.home()
-    if changed or (not state.frames and team.seats[home.path].name != state.owner):
+    if changed or team.seats[home.path].name != state.owner:
         # An owner who has only moved within the team keeps the conversation.
         moved = (seat for seat in team.owners.values() if seat.name == state.owner)
         seat = team.entry if changed else next(moved, team.entry)

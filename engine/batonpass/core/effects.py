@@ -11,7 +11,7 @@ class Effect(NamedTuple):
     """Work that is due in `frame`: the tool `call` with this id, or else the model call `seq`."""
 
     frame: int
-    seq: int = 0
+    seq: int
     call: str | None = None
 
 

@@ -1,6 +1,7 @@
 """What follows when a visit ends: patterns are asked from the inside out, and their moves made."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, Literal, assert_never, get_args
 
 from pydantic_core import from_json, to_json
@@ -169,7 +170,11 @@ def _check(pattern: Pattern, visit: Visit, move: object, frame: Frame, depth: in
 
 def _make(d: Draft, frame: Frame, depth: int, move: Move, outcome: Outcome) -> None:
     if isinstance(move, Pop):
-        return finish(d, frame, move.outcome, depth - 1)
+        # A pattern that kept an answer in its state has only the text, and who wrote it.
+        kept = move.outcome
+        if kept is not outcome and kept.ok and kept.output is None:
+            kept = replace(kept, output=d.team.output(kept.author, kept.text))
+        return finish(d, frame, kept, depth - 1)
     around = d.team.seats[frame.position.path[:depth]]
     answer = clean(outcome.text) if outcome.ok else None
     match move:

@@ -13,7 +13,7 @@ from batonpass.core.pattern import Outcome
 from batonpass.core.state import Answer, Frame, pending
 
 # How often an answer with each fault is asked for again, in one visit.
-RETRIES = {"empty": 1, "refused": 1, "invalid": 2}
+RETRIES = {"refused": 1, "invalid": 2}
 
 
 def settle(d: Draft) -> None:

@@ -80,7 +80,6 @@ class Team:
     ) -> None:
         if not isinstance(root, Agent | Pattern):
             raise TeamError(f"{root!r} is not a team. Pass an Agent, or a pattern such as Handoff.")
-        self.root = root
         self.limits = limits
         self.rules = checked_rules(rules)
         self.approval_expiry = approval_expiry
