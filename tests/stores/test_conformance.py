@@ -1,4 +1,4 @@
-from contextlib import aclosing, asynccontextmanager
+from contextlib import aclosing, asynccontextmanager, nullcontext
 
 import pytest
 
@@ -28,7 +28,7 @@ class TestSQLStores(StoreConformance):
 class Unlocked(MemoryStore):
     @asynccontextmanager
     async def hold(self, conversation, *, wait, on_cancel):
-        yield _MemoryLease(self._logs, conversation)
+        yield await _MemoryLease(self._logs, conversation, nullcontext()).__aenter__()
 
 
 @pytest.mark.anyio

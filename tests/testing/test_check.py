@@ -340,8 +340,8 @@ def test_pattern_that_keeps_typed_output_is_proved_only_if_it_never_reads_it(kee
 
 
 @pytest.mark.parametrize("move", [Replace, lambda name: Fork([name])])
-@pytest.mark.parametrize("choices", [None, (), ["middle"]])
-def test_pattern_that_moves_to_whom_an_answer_names_is_never_proved(move, choices):
+@pytest.mark.parametrize("choices", [None, (), ["middle"], ["middle", "billing"]])
+def test_pattern_that_moves_to_whom_an_answer_names_is_proved_only_within_choices(move, choices):
     class Named(Pattern):
         def successors(self, member):
             return ["middle", "billing"] if member == "lead" else ()
@@ -354,7 +354,10 @@ def test_pattern_that_moves_to_whom_an_answer_names_is_never_proved(move, choice
             return move(outcome.text) if picked and visit.member == "lead" else Pop(outcome)
 
     report = check(Named([lead, agent("middle"), billing]), [VERIFIED])
-    assert not report.ok and "as if an answer chose it" in str(report)
+    if choices:
+        assert (report.ok, bool(report.counterexample)) == (len(choices) == 1, len(choices) == 2)
+    else:
+        assert not report.ok and "as if an answer chose it" in str(report)
 
 
 def test_pattern_that_forks_again_on_statuses_alone_can_be_proved():
