@@ -194,9 +194,12 @@ async def test_steady_traffic_continues_as_new_and_loses_no_command(desk):
         await asyncio.gather(*map(sender, "abc"))
         history = await desk.handle.fetch_history()
     assert await desk.statuses() == ["replied"] * 18
-    assert history.events[0].workflow_execution_started_event_attributes.continued_execution_run_id
-    assert len(history.events) < 2 * HISTORY
-    await Replayer(workflows=[workflow.Conversation]).replay_workflow(history)
+    # The run before the latest is complete. The latest may have no task yet, to replay or to count.
+    run = history.events[0].workflow_execution_started_event_attributes.continued_execution_run_id
+    assert run
+    closed = await desk.client.get_workflow_handle(desk.handle.id, run_id=run).fetch_history()
+    assert max(len(history.events), len(closed.events)) < 2 * HISTORY
+    await Replayer(workflows=[workflow.Conversation]).replay_workflow(closed)
 
 
 async def test_the_approval_timer_is_carried_into_the_next_run(desk):
