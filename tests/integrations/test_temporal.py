@@ -161,6 +161,7 @@ async def test_an_approval_expires_on_a_timer_that_outlives_its_worker(desk):
     events = await desk.runner.events("c")
     assert [e.decision for e in events if e.type == "approval_decided"] == ["void"]
     assert "The request expired" in events[-2].text
+    await desk.handle.terminate()  # So that the history cannot end in the middle of a task.
     history = await desk.handle.fetch_history()
     await Replayer(workflows=[workflow.Conversation]).replay_workflow(history)
 
