@@ -91,7 +91,8 @@ def surface():
         for key, field in schema["properties"].items():
             default = f" = {field['default']!r}" if "default" in field else ""
             yield f"record {record}.{key}: {shape(field)}{default}"
-    for name, command in typer.main.get_command(build_app()).commands.items():
+    app = typer.main.get_command(build_app())
+    for name, command in {"batonpass": app, **app.commands}.items():
         for parameter in command.params:
             yield f"cli {name} {' '.join(parameter.opts + parameter.secondary_opts)}"
     runner = batonpass.Runner(batonpass.Agent("a"), model=batonpass.FunctionModel(str))
