@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from batonpass.core.errors import CommandRefused
 from batonpass.core.messages import Attachment
 
 
@@ -65,3 +66,10 @@ class GiveBack:
 
 
 Command: TypeAlias = Send | Approve | Reject | Resume | TakeOver | HumanReply | GiveBack
+
+
+def as_command(input: str | Command) -> Command:
+    command = Send(input) if isinstance(input, str) else input
+    if not isinstance(command, Command):
+        raise CommandRefused(f"{input!r} is neither text nor a command such as Resume().")
+    return command

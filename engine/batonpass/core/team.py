@@ -93,6 +93,7 @@ class Team:
             seat.next_turn = self._next_turn(seat)
             if seat.agent:
                 self._connect(seat, seat.agent)
+        self.tools = tuple(dict.fromkeys(n for a in self.agents.values() for n in a._tools))
         self.conditional = any(seat.member.enabled for seat in self.seats.values())
         self.budgeted = any(agent.budget for agent in self.agents.values())
         self._check_tool_transfers()
@@ -121,7 +122,7 @@ class Team:
 
     def check_rules(self, rules: Iterable[Rule[Any]]) -> None:
         """A rule about a name that the team lacks would hold whatever happened, so refuse it."""
-        tools = {name for agent in self.agents.values() for name in agent._tools}
+        tools = set(self.tools)
         agents = {seat.name for seat in self.seats.values() if not _is_container(seat)}
         for rule in rules:
             for kind, names, known in (("tool", rule.tools, tools), ("agent", rule.agents, agents)):

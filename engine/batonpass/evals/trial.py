@@ -73,7 +73,7 @@ async def _converse(runner: Runner, id: str, text: str, approvals: Approvals) ->
 
 def names_in(team: Team, kind: Literal["agent", "tool"]) -> set[str]:
     if kind == "tool":
-        return {name for agent in team.agents.values() for name in agent._tools}
+        return set(team.tools)
     return {seat.entry.name for seat in team.seats.values()}
 
 

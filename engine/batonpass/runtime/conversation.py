@@ -41,6 +41,16 @@ def snapshot(state: State) -> ConversationState:
     )
 
 
+async def read_on(store: Store, id: str, state: State) -> tuple[bool, Sequence[Event]]:
+    """True and the events after `state`; or False and the whole log, if it is another log now."""
+    if state.seq:
+        # The last known event shows whether the conversation was deleted and begun again.
+        events = await store.read(id, state.seq - 1)
+        if events and events[0].at == state.at:
+            return True, events[1:]
+    return not state.seq, await store.read(id)
+
+
 class Conversation:
     def __init__(self, id: str, team: Team) -> None:
         self.id = id
@@ -74,12 +84,8 @@ class Conversation:
             self.views.add(*self.turn_events)
 
     async def catch_up(self, store: Store) -> None:
-        """Read what others have written. The last known event shows that it is the same log."""
-        known = self.state.seq
-        events = await store.read(self.id, max(known - 1, 0))
-        if known and events and events[0].at == self.state.at:
-            events = events[1:]
-        elif known:
+        """Read what others have written."""
+        follows, events = await read_on(store, self.id, self.state)
+        if not follows:
             self._reset()
-            events = await store.read(self.id)
         self.extend(events, fold(self._team, self.state, events))

@@ -13,7 +13,7 @@ from typing import Any
 import anyio
 
 from batonpass.core.agent import Agent, check_model
-from batonpass.core.commands import Command, Resume, Send
+from batonpass.core.commands import Command, Resume, as_command
 from batonpass.core.context import Summary
 from batonpass.core.decide import initial
 from batonpass.core.errors import BatonpassError, CommandRefused, TeamError
@@ -26,7 +26,7 @@ from batonpass.core.state import apply
 from batonpass.core.team import Team
 from batonpass.core.text import is_name
 from batonpass.runtime.announcing import relay
-from batonpass.runtime.conversation import Conversation, ConversationState, snapshot
+from batonpass.runtime.conversation import Conversation, ConversationState, read_on, snapshot
 from batonpass.runtime.hooks import Chain, Hooks, resolved
 from batonpass.runtime.result import Result, RunFailed, result_of
 from batonpass.runtime.scene import Scene, Setup
@@ -162,11 +162,8 @@ class Runner:
         """Who owns the conversation, and what it waits for."""
         known = self._idle.get(conversation)
         state = known.state if known else initial(self._team)
-        events = await self.store.read(_id(conversation), max(state.seq - 1, 0))
-        if state.seq and events and events[0].at == state.at:
-            return snapshot(apply(state, *events[1:]))
-        events = await self.store.read(conversation) if state.seq else events
-        return snapshot(apply(initial(self._team), *events))
+        follows, events = await read_on(self.store, _id(conversation), state)
+        return snapshot(apply(state if follows else initial(self._team), *events))
 
     async def cancel(self, conversation: str) -> bool:
         """Cancel the running turn, in whichever process. Returns whether there was one."""
@@ -186,9 +183,7 @@ class Runner:
         publish: Callable[[Event], None] | None,
         scope: anyio.CancelScope,
     ) -> tuple[Result, BaseException | None]:
-        command = Send(input) if isinstance(input, str) else input
-        if not isinstance(command, Command):
-            raise CommandRefused(f"{input!r} is neither text nor a command such as Resume().")
+        command = as_command(input)
         if message_id is not None:
             _id(message_id, "message_id")
         async with self.store.hold(id, wait=WAIT_SECONDS, on_cancel=scope.cancel) as lease:

@@ -56,7 +56,7 @@ def check(
     team = runner._team
     team.check_rules(watched)
     agents = [*team.agents, *team.humans]
-    tools = list(dict.fromkeys(name for agent in team.agents.values() for name in agent._tools))
+    tools = list(team.tools)
     needed = (must_reach,) if isinstance(must_reach, str) else tuple(must_reach)
     for name in needed:
         if name not in agents + tools:

@@ -68,7 +68,7 @@ def fuzz(
 
     runner, watched = as_runner(runner), as_rules(rules)
     runner._team.check_rules(watched)
-    tools = list(dict.fromkeys(n for agent in runner._team.agents.values() for n in agent._tools))
+    tools = list(runner._team.tools)
     real = _real_tools(real_tools, tools)
     if not all(isinstance(count, int) and count > 0 for count in (examples, steps)):
         raise TeamError(f"examples and steps must be 1 or more, not {examples!r} and {steps!r}.")

@@ -9,7 +9,7 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 from temporalio.service import RPCError
 
-from batonpass.core.commands import Command, Send
+from batonpass.core.commands import Command, as_command
 from batonpass.core.errors import BatonpassError, CommandRefused, StoreError, TeamError
 from batonpass.integrations.temporal.activities import COMMANDS, TASK_QUEUE, require_shared_store
 from batonpass.integrations.temporal.workflow import (
@@ -68,9 +68,7 @@ async def send(
 
 
 def _written(input: str | Command) -> str:
-    command = Send(input) if isinstance(input, str) else input
-    if not isinstance(command, Command):
-        raise CommandRefused(f"{input!r} is neither text nor a command such as Resume().")
+    command = as_command(input)
     try:
         written = COMMANDS.dump_json(command, warnings="error")
     except ValueError:
