@@ -20,8 +20,8 @@ import numpy as np
 
 from batonpass.core.messages import Request, transfer
 from batonpass.models.intent import IntentModel
-from batonpass.models.intent_classifier import Classifier
-from batonpass.models.intent_encoder import Encoder
+from batonpass.models.intent.classifier import Classifier
+from batonpass.models.intent.encoder import Encoder
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
 DRAWS = {3: 200, 5: 100, 10: 40, 20: 15, 50: 5, 100: 3}

@@ -45,7 +45,7 @@ def assert_proved() -> Callable[..., Report]:
 def _assert_trace(result: Result, *expected: object) -> None:
     __tracebackhide__ = True
     from batonpass.runtime.result import trace_of
-    from batonpass.testing.story import describe
+    from batonpass.testing.simulation.story import describe
 
     if not _fits(trace_of(result.events), expected):
         wanted = " → ".join("..." if name is ... else str(name) for name in expected)

@@ -3,18 +3,6 @@
 from collections.abc import Callable
 from importlib import import_module
 
-from batonpass.core.agent import Agent, Evidence, Finding, Human
-from batonpass.core.commands import (
-    Approve,
-    Command,
-    GiveBack,
-    HumanReply,
-    Reject,
-    Resume,
-    Send,
-    TakeOver,
-)
-from batonpass.core.context import Brief, Isolated, Packet, Shared, Summary, Window
 from batonpass.core.errors import (
     BatonpassError,
     CommandRefused,
@@ -24,7 +12,17 @@ from batonpass.core.errors import (
     TeamError,
     ToolError,
 )
-from batonpass.core.events import (
+from batonpass.core.log.commands import (
+    Approve,
+    Command,
+    GiveBack,
+    HumanReply,
+    Reject,
+    Resume,
+    Send,
+    TakeOver,
+)
+from batonpass.core.log.events import (
     Acted,
     Approval,
     ApprovalDecided,
@@ -47,7 +45,6 @@ from batonpass.core.events import (
     TurnEnded,
     UserMessage,
 )
-from batonpass.core.limits import Budget, Limits, Price
 from batonpass.core.messages import (
     Attachment,
     Message,
@@ -61,7 +58,10 @@ from batonpass.core.messages import (
     say,
     transfer,
 )
-from batonpass.core.pattern import (
+from batonpass.core.team.agent import Agent, Evidence, Finding, Human
+from batonpass.core.team.context import Brief, Isolated, Packet, Shared, Summary, Window
+from batonpass.core.team.limits import Budget, Limits, Price
+from batonpass.core.team.pattern import (
     Action,
     Fork,
     Member,
@@ -75,7 +75,7 @@ from batonpass.core.pattern import (
     Teammate,
     Visit,
 )
-from batonpass.core.tools import Tool, ToolContext, tool
+from batonpass.core.team.tools import Tool, ToolContext, tool
 from batonpass.models.function import FunctionModel
 from batonpass.models.intent import IntentModel
 from batonpass.models.openai import OpenAIModel
@@ -85,8 +85,8 @@ from batonpass.runtime.result import Result, RunFailed, Usage
 from batonpass.runtime.runner import Runner
 from batonpass.runtime.stream import Stream
 from batonpass.stores.memory import MemoryStore
-from batonpass.stores.postgres import PostgresStore
-from batonpass.stores.sqlite import SQLiteStore
+from batonpass.stores.sql.postgres import PostgresStore
+from batonpass.stores.sql.sqlite import SQLiteStore
 
 
 def _drawn_by(function: str) -> Callable[[object], str]:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Literal
 
 from batonpass.core.errors import TeamError
-from batonpass.core.events import Event
-from batonpass.core.rules import Broken, Rule
+from batonpass.core.log.events import Event
+from batonpass.core.team.rules import Broken, Rule
 
 __all__ = ["Broken", "Rule", "at_most", "never_transfer", "only_after", "only_replies"]
 

@@ -122,7 +122,7 @@ async def test_an_unfinished_chat_reply_gives_no_calls(answer, kind):
 
 @pytest.mark.parametrize("ending", ["broken", "stalled"])
 async def test_a_stream_that_fails_after_its_reply_ended_loses_only_the_usage(monkeypatch, ending):
-    monkeypatch.setattr("batonpass.models.connection._LINGER", 0.01)
+    monkeypatch.setattr("batonpass.models.openai.connection._LINGER", 0.01)
     with Endpoint([Raw([chunk({"content": "Hi"}, "stop")], ending=ending)]) as endpoint:
         assert await endpoint.model().respond(ask(), [].append) == Reply("Hi")
 

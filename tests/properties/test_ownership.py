@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import batonpass as bp
-from batonpass.core.decide import fold, initial
+from batonpass.core.machine.decide import fold, initial
 from tests.support.hostile import World
 from tests.support.oracle import faults
 from tests.support.teams import teams

@@ -19,9 +19,9 @@ from batonpass.cli.loading import (
 )
 from batonpass.cli.terminal import print_error, safe, show
 from batonpass.cli.timeline import Timeline, signature
-from batonpass.core import commands as cmd
 from batonpass.core.errors import BatonpassError, CommandRefused, suggest
-from batonpass.core.events import Event
+from batonpass.core.log import commands as cmd
+from batonpass.core.log.events import Event
 from batonpass.runtime.conversation import ConversationState
 from batonpass.runtime.runner import Runner
 from batonpass.stores.memory import MemoryStore

@@ -5,10 +5,10 @@ from typing import Annotated
 import typer
 
 from batonpass.cli.importing import load_object
-from batonpass.core.agent import Agent
 from batonpass.core.errors import ModelError, StoreError, TeamError, listed
 from batonpass.core.messages import Model, Reply, Request
-from batonpass.core.pattern import Pattern
+from batonpass.core.team.agent import Agent
+from batonpass.core.team.pattern import Pattern
 from batonpass.models.function import FunctionModel
 from batonpass.runtime.runner import Runner
 from batonpass.stores.protocol import Store
@@ -102,7 +102,7 @@ def load_runner(
 def open_store(db: str, *, create: bool = True) -> Store:
     """The store that a --db option names. Without `create`, it must already exist."""
     if db.startswith(("postgres://", "postgresql://")):
-        from batonpass.stores.postgres import PostgresStore
+        from batonpass.stores.sql.postgres import PostgresStore
 
         return PostgresStore(db, create=create)
     if "://" in db or db.strip() in ("", ":memory:"):
@@ -110,7 +110,7 @@ def open_store(db: str, *, create: bool = True) -> Store:
         raise StoreError(
             "--db takes a SQLite file's path, such as desk.db, or a postgresql:// URL."
         )
-    from batonpass.stores.sqlite import SQLiteStore
+    from batonpass.stores.sql.sqlite import SQLiteStore
 
     return SQLiteStore(db, create=create)
 

@@ -15,7 +15,7 @@ from batonpass.cli.loading import ConversationOption, DbOption, open_store
 from batonpass.cli.terminal import safe, show, show_json
 from batonpass.cli.timeline import Timeline
 from batonpass.core.errors import CommandRefused, StoreError
-from batonpass.core.events import Event
+from batonpass.core.log.events import Event
 from batonpass.runtime.result import usage_of
 from batonpass.stores import ConversationInfo, Store, export_conversation, import_conversation
 from batonpass.stores.format import decode

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 
 from batonpass.cli.importing import explain
 from batonpass.cli.terminal import show
-from batonpass.core.commands import Command
 from batonpass.core.errors import BatonpassError
-from batonpass.core.events import Event
+from batonpass.core.log.commands import Command
+from batonpass.core.log.events import Event
 from batonpass.runtime.conversation import ConversationState
 from batonpass.runtime.result import Result
 from batonpass.runtime.runner import Runner

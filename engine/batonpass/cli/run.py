@@ -17,9 +17,9 @@ from batonpass.cli.loading import (
 )
 from batonpass.cli.terminal import print_error, show, show_json
 from batonpass.cli.timeline import Timeline, signature
-from batonpass.core import commands as cmd
 from batonpass.core.errors import CommandRefused
-from batonpass.core.events import Event
+from batonpass.core.log import commands as cmd
+from batonpass.core.log.events import Event
 from batonpass.core.text import MAX_MESSAGE
 from batonpass.runtime.result import Result
 from batonpass.stores.memory import MemoryStore

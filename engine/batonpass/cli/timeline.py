@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, TextIO, assert_never
 
 from batonpass.cli.terminal import Style, show
-from batonpass.core import events as ev
+from batonpass.core.log import events as ev
 
 BRIEF = 160
 

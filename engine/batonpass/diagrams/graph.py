@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from batonpass.core.agent import Agent
-from batonpass.core.limits import Limits
-from batonpass.core.pattern import Fork, Outcome, Pattern, Push, Replace, Visit
-from batonpass.core.team import Edge as Offer
-from batonpass.core.team import Seat, Team
+from batonpass.core.team.agent import Agent
+from batonpass.core.team.compiled import CompiledTeam, Seat
+from batonpass.core.team.compiled import Edge as Offer
+from batonpass.core.team.limits import Limits
+from batonpass.core.team.pattern import Fork, Outcome, Pattern, Push, Replace, Visit
 
 if TYPE_CHECKING:
     from batonpass.runtime.runner import Runner
@@ -69,8 +69,8 @@ class Graph:
 def team_graph(team: Agent | Pattern | Runner) -> Graph:
     """Who is in `team`, and every transfer that it declares. It needs no model."""
     seated = getattr(team, "_team", None)
-    if not isinstance(seated, Team):
-        seated = Team(team, Limits())  # type: ignore[arg-type]
+    if not isinstance(seated, CompiledTeam):
+        seated = CompiledTeam(team, Limits())  # type: ignore[arg-type]
     ids = {path: f"n{index}" for index, path in enumerate(seated.seats)}
     nodes = tuple(_node(seat, ids) for seat in seated.seats.values())
     edges = (
@@ -104,7 +104,7 @@ def _node(seat: Seat, ids: dict[tuple[str, ...], str]) -> Node:
     return node
 
 
-def _ways_from(team: Team, seat: Seat) -> Iterator[tuple[Seat, EdgeKind, str | None]]:
+def _ways_from(team: CompiledTeam, seat: Seat) -> Iterator[tuple[Seat, EdgeKind, str | None]]:
     for offer in seat.edges.values():
         yield offer.target, _kind(offer), None
     for tool in seat.agent._tools.values() if seat.agent else ():

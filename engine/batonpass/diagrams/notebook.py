@@ -11,8 +11,8 @@ from batonpass.diagrams.labels import line, paragraph
 from batonpass.diagrams.svg import sequence_svg, to_svg
 
 if TYPE_CHECKING:
-    from batonpass.core.agent import Agent
-    from batonpass.core.pattern import Pattern
+    from batonpass.core.team.agent import Agent
+    from batonpass.core.team.pattern import Pattern
     from batonpass.runtime.result import Result
     from batonpass.runtime.runner import Runner
 

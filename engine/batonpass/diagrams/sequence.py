@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pydantic_core import to_json
 
-from batonpass.core import events as ev
+from batonpass.core.log import events as ev
 from batonpass.diagrams import labels
 
 

@@ -8,7 +8,7 @@ from html import escape
 from itertools import count
 from unicodedata import east_asian_width
 
-from batonpass.core.events import Event
+from batonpass.core.log.events import Event
 from batonpass.diagrams.formats import RETURNING, arrows, caption, members, title
 from batonpass.diagrams.graph import Edge, Graph, Node
 from batonpass.diagrams.labels import line

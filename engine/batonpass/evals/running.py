@@ -8,9 +8,9 @@ from typing import Literal, TypeAlias, get_args
 
 import anyio
 
-from batonpass.core.agent import Agent
 from batonpass.core.errors import BatonpassError, listed, suggest
-from batonpass.core.pattern import Pattern
+from batonpass.core.team.agent import Agent
+from batonpass.core.team.pattern import Pattern
 from batonpass.evals.cases import Case, CaseError, meant, read_cases
 from batonpass.evals.comparison import Comparison, conclude
 from batonpass.evals.trial import Approvals, Trial, names_in, play

@@ -6,7 +6,7 @@ from math import ceil
 from statistics import fmean, median
 from typing import Literal, TypeAlias
 
-from batonpass.core import events as ev
+from batonpass.core.log import events as ev
 from batonpass.evals.statistics import Difference, pass_hat_k
 from batonpass.evals.trial import Trial
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
-from batonpass.core.commands import Approve, Command, Reject
 from batonpass.core.errors import listed
-from batonpass.core.events import Event
-from batonpass.core.team import Team
+from batonpass.core.log.commands import Approve, Command, Reject
+from batonpass.core.log.events import Event
+from batonpass.core.team.compiled import CompiledTeam
 from batonpass.core.text import clean
 from batonpass.evals.cases import Case, Turn, folded, meant
 from batonpass.runtime.result import Result, RunFailed
@@ -71,13 +71,13 @@ async def _converse(runner: Runner, id: str, text: str, approvals: Approvals) ->
         input = (Approve if approvals == "approve" else Reject)(result.approvals[0].id)
 
 
-def names_in(team: Team, kind: Literal["agent", "tool"]) -> set[str]:
+def names_in(team: CompiledTeam, kind: Literal["agent", "tool"]) -> set[str]:
     if kind == "tool":
         return set(team.tools)
     return {seat.entry.name for seat in team.seats.values()}
 
 
-def _unmet(team: Team, turn: Turn, results: Sequence[Result]) -> Iterator[str]:
+def _unmet(team: CompiledTeam, turn: Turn, results: Sequence[Result]) -> Iterator[str]:
     last, events = results[-1], [event for result in results for event in result.events]
     if last.status in ("failed", "stopped", "cancelled"):
         yield f"the turn ended {last.status}: {last.reason}"

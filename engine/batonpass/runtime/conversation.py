@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from batonpass.core.decide import fold, initial
-from batonpass.core.events import Approval, Event, TurnStatus
-from batonpass.core.state import State
-from batonpass.core.team import Team
+from batonpass.core.log.events import Approval, Event, TurnStatus
+from batonpass.core.machine.decide import fold, initial
+from batonpass.core.machine.state import State
+from batonpass.core.team.compiled import CompiledTeam
 from batonpass.stores.protocol import Store
 from batonpass.views.view import Views
 
@@ -52,7 +52,7 @@ async def read_on(store: Store, id: str, state: State) -> tuple[bool, Sequence[E
 
 
 class Conversation:
-    def __init__(self, id: str, team: Team) -> None:
+    def __init__(self, id: str, team: CompiledTeam) -> None:
         self.id = id
         self._team = team
         self._reset()

@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, TypeAlias, TypeVar
 
 from batonpass.core.errors import BatonpassError, TeamError
-from batonpass.core.events import Event, Transferred
+from batonpass.core.log.events import Event, Transferred
 from batonpass.core.messages import Reply, Request
-from batonpass.core.tools import ToolContext
+from batonpass.core.team.tools import ToolContext
 
 T = TypeVar("T")
 Later: TypeAlias = T | Awaitable[T]

@@ -8,28 +8,28 @@ from types import NoneType
 from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
-from batonpass.core import effects as fx
-from batonpass.core.agent import Agent
-from batonpass.core.context import Summary
 from batonpass.core.errors import BatonpassError, ModelError
-from batonpass.core.limits import cost_of
-from batonpass.core.menu import MAX_CALLS, Menu, call_id, menu_for
+from batonpass.core.machine import effects as fx
+from batonpass.core.machine.menu import MAX_CALLS, Menu, call_id, menu_for
+from batonpass.core.machine.state import Frame
 from batonpass.core.messages import Message, Model, Native, Reply, Request, Tokens
-from batonpass.core.state import Frame
+from batonpass.core.team.agent import Agent
+from batonpass.core.team.context import Summary
+from batonpass.core.team.limits import cost_of
+from batonpass.core.team.signature import schema_of
 from batonpass.core.text import MAX_MESSAGE, clean, clip, explain
-from batonpass.core.tools import schema_of
-from batonpass.runtime.announcing import streamer
+from batonpass.runtime.call_checks import check_call, disabled_targets
 from batonpass.runtime.hooks import Refuse, resolved
-from batonpass.runtime.scene import Scene, is_failure, logger
-from batonpass.runtime.vetting import disabled_targets, vet
+from batonpass.runtime.publishing import streamer
+from batonpass.runtime.turn_context import TurnContext, is_failure, logger
 from batonpass.views.trimming import Overflow
 
 FENCED = re.compile(r"\A\s*```(?:json)?\n(.*)```\s*\Z", re.DOTALL)
 
 
-async def call_model(scene: Scene, frame: Frame) -> fx.Report:
+async def call_model(turn: TurnContext, frame: Frame) -> fx.EffectResult:
     """Never raises an ordinary exception: whatever goes wrong is the call's outcome."""
-    team = scene.setup.team
+    team = turn.config.team
     seat = team.seats[frame.position.path]
     agent = seat.agent
     bill: fx.Bill = {}
@@ -37,14 +37,14 @@ async def call_model(scene: Scene, frame: Frame) -> fx.Report:
     try:
         policy = agent.context
         if isinstance(policy, Summary) and (
-            overflow := scene.conversation.views.overflow(agent, policy, frame.id)
+            overflow := turn.conversation.views.overflow(agent, policy, frame.id)
         ):
-            return await _summarise(scene, frame, agent, policy, overflow, bill)
-        disabled = await disabled_targets(scene, seat, frame) if team.conditional else ()
+            return await _summarise(turn, frame, agent, policy, overflow, bill)
+        disabled = await disabled_targets(turn, seat, frame) if team.conditional else ()
         menu = menu_for(seat, frame, disabled)
-        request = await _request(scene, agent, frame, menu)
-        on_text = streamer(scene, frame, scene.publish) if scene.publish else None
-        return await _answer(scene, frame, agent, menu, request, bill, on_text)
+        request = await _request(turn, agent, frame, menu)
+        on_text = streamer(turn, frame, turn.publish) if turn.publish else None
+        return await _answer(turn, frame, agent, menu, request, bill, on_text)
     except Refuse as refusal:
         return fx.ModelErred(frame.id, bill, clip(f"a hook refused: {refusal}"), "stopped")
     except BaseException as error:
@@ -53,22 +53,22 @@ async def call_model(scene: Scene, frame: Frame) -> fx.Report:
         ours = isinstance(error, BatonpassError)
         text = clip(str(error) if ours else f"{type(error).__name__}: {error}", 2000)
         logger.warning("The model call of %r failed: %s", agent.name, text, exc_info=not ours)
-        scene.cause = error
+        turn.cause = error
         return fx.ModelErred(frame.id, bill, f"{agent.name}: {text}")
 
 
-async def _request(scene: Scene, agent: Agent, frame: Frame, menu: Menu) -> Request:
+async def _request(turn: TurnContext, agent: Agent, frame: Frame, menu: Menu) -> Request:
     text = agent.instructions
     if not isinstance(text, str):
-        text = clean(await resolved(text(scene.context(frame))))
+        text = clean(await resolved(text(turn.context(frame))))
     if agent.output:
         text = f"{text}\n\n{_output_instructions(agent.output)}".strip()
-    system = scene.setup.system.get(agent.name)
+    system = turn.config.system.get(agent.name)
     if system is None or system.text != text:
-        system = scene.setup.system[agent.name] = Message("system", text)
-    shown, user_text = scene.conversation.views.show(agent, frame.id)
+        system = turn.config.system[agent.name] = Message("system", text)
+    shown, user_text = turn.conversation.views.show(agent, frame.id)
     messages = [system, *shown] if text else [*shown]
-    conversation = scene.conversation.id
+    conversation = turn.conversation.id
     specs, targets = list(menu.specs), list(menu.targets)
     return Request(
         agent.name, messages, specs, targets, user_text, frame.task, agent.output, conversation
@@ -76,9 +76,14 @@ async def _request(scene: Scene, agent: Agent, frame: Frame, menu: Menu) -> Requ
 
 
 async def _summarise(
-    scene: Scene, frame: Frame, agent: Agent, policy: Summary, overflow: Overflow, bill: fx.Bill
+    turn: TurnContext,
+    frame: Frame,
+    agent: Agent,
+    policy: Summary,
+    overflow: Overflow,
+    bill: fx.Bill,
 ) -> fx.SummaryWritten:
-    conversation = scene.conversation
+    conversation = turn.conversation
     request = Request(
         agent.name,
         [Message("system", policy.instructions), Message("user", overflow.text)],
@@ -86,15 +91,15 @@ async def _summarise(
         conversation=conversation.id,
     )
     # A hook's own reply is meant for the user, and must not replace the history.
-    request, _ = await _before_model(scene, frame, request)
-    reply = await _ask(scene, policy.model or scene.setup.models[agent.name], request, bill, None)
+    request, _ = await _before_model(turn, frame, request)
+    reply = await _ask(turn, policy.model or turn.config.models[agent.name], request, bill, None)
     if not reply.text.strip():
         raise ModelError("The summary came back empty.")
     return fx.SummaryWritten(frame.id, bill, clip(reply.text), overflow.through)
 
 
 async def _answer(
-    scene: Scene,
+    turn: TurnContext,
     frame: Frame,
     agent: Agent,
     menu: Menu,
@@ -102,7 +107,7 @@ async def _answer(
     bill: fx.Bill,
     on_text: Callable[[str], None] | None,
 ) -> fx.ModelAnswered:
-    guards, sent = scene.setup.hooks.after_model, False
+    guards, sent = turn.config.hooks.after_model, False
 
     def live(text: str) -> None:
         nonlocal sent
@@ -110,16 +115,16 @@ async def _answer(
             sent = True
             on_text(text)
 
-    model, reply = scene.setup.models[agent.name], None
-    if scene.setup.hooks.before_model:
-        request, reply = await _before_model(scene, frame, request)
+    model, reply = turn.config.models[agent.name], None
+    if turn.config.hooks.before_model:
+        request, reply = await _before_model(turn, frame, request)
     if reply is None:
-        reply = await _ask(scene, model, request, bill, live if on_text and not guards else None)
+        reply = await _ask(turn, model, request, bill, live if on_text and not guards else None)
     else:
         bill.update({"model": model.name, "usage": Tokens(input=0, output=0), "cost": 0.0})
     try:
         for hook in guards:
-            changed = await resolved(hook(scene.context(frame), reply))
+            changed = await resolved(hook(turn.context(frame), reply))
             if changed is not None and changed != reply:
                 # A provider's state holds the old words, so it must not be replayed.
                 changed = _checked(changed, "after_model")
@@ -134,7 +139,7 @@ async def _answer(
 
     answer = fx.ModelAnswered(frame.id, bill, clean(reply.text), native=_storable(reply.native))
     for index, written in enumerate(reply.calls):
-        answer.calls += (await vet(scene, frame, menu, call_id(frame.asked, index), written),)
+        answer.calls += (await check_call(turn, frame, menu, call_id(frame.asked, index), written),)
     if agent.output and not reply.calls and answer.text.strip():
         answer.text = FENCED.sub(r"\1", answer.text).strip()
         try:
@@ -146,12 +151,12 @@ async def _answer(
 
 
 async def _before_model(
-    scene: Scene, frame: Frame, request: Request
+    turn: TurnContext, frame: Frame, request: Request
 ) -> tuple[Request, Reply | None]:
     """The request as the hooks leave it, and the first reply that one gave in the model's place."""
     replies = []
-    for hook in scene.setup.hooks.before_model:
-        changed = await resolved(hook(scene.context(frame), request))
+    for hook in turn.config.hooks.before_model:
+        changed = await resolved(hook(turn.context(frame), request))
         if isinstance(changed, Request):
             request = changed
         elif changed is not None:
@@ -171,7 +176,7 @@ def _checked(reply: object, source: str) -> Reply:
 
 
 async def _ask(
-    scene: Scene,
+    turn: TurnContext,
     model: Model,
     request: Request,
     bill: fx.Bill,
@@ -182,19 +187,19 @@ async def _ask(
     try:
         reply = _checked(await model.respond(request, on_text), model.name)
     except ModelError as error:
-        _charge(scene, bill, getattr(error, "usage", None))
+        _charge(turn, bill, getattr(error, "usage", None))
         raise
     bill["model"] = clean(reply.model or model.name)
-    _charge(scene, bill, reply.usage)
-    if not reply.usage and (scene.setup.team.limits.tokens or scene.setup.team.limits.cost):
+    _charge(turn, bill, reply.usage)
+    if not reply.usage and (turn.config.team.limits.tokens or turn.config.team.limits.cost):
         logger.warning("%r reported no usage, so the limits cannot count this call.", model.name)
     return reply
 
 
-def _charge(scene: Scene, bill: fx.Bill, usage: Tokens | None) -> None:
+def _charge(turn: TurnContext, bill: fx.Bill, usage: Tokens | None) -> None:
     if usage:
         bill["usage"] = usage
-        if price := scene.setup.prices.get(bill["model"]):
+        if price := turn.config.prices.get(bill["model"]):
             bill["cost"] = cost_of(usage, price)
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from batonpass.core import events as ev
 from batonpass.core.errors import BatonpassError
-from batonpass.core.team import Team
+from batonpass.core.log import events as ev
+from batonpass.core.team.compiled import CompiledTeam
 
 
 @dataclass(frozen=True, slots=True)
@@ -126,7 +126,7 @@ class Result:
         return " → ".join(trace_of(self.events))
 
 
-def result_of(team: Team, conversation: str, events: list[ev.Event]) -> Result:
+def result_of(team: CompiledTeam, conversation: str, events: list[ev.Event]) -> Result:
     ended = events[-1]
     assert ended.type == "turn_ended"
     reply = replied_by = output = None

@@ -12,26 +12,26 @@ from typing import Any
 
 import anyio
 
-from batonpass.core.agent import Agent, check_model
-from batonpass.core.commands import Command, Resume, as_command
-from batonpass.core.context import Summary
-from batonpass.core.decide import initial
 from batonpass.core.errors import BatonpassError, CommandRefused, TeamError
-from batonpass.core.events import Event
-from batonpass.core.limits import Limits, Price
+from batonpass.core.log.commands import Command, Resume, as_command
+from batonpass.core.log.events import Event
+from batonpass.core.machine.decide import initial
+from batonpass.core.machine.state import apply
 from batonpass.core.messages import Model
-from batonpass.core.pattern import Pattern
-from batonpass.core.rules import Rule
-from batonpass.core.state import apply
-from batonpass.core.team import Team
+from batonpass.core.team.agent import Agent, check_model
+from batonpass.core.team.compiled import CompiledTeam
+from batonpass.core.team.context import Summary
+from batonpass.core.team.limits import Limits, Price
+from batonpass.core.team.pattern import Pattern
+from batonpass.core.team.rules import Rule
 from batonpass.core.text import is_name
-from batonpass.runtime.announcing import relay
 from batonpass.runtime.conversation import Conversation, ConversationState, read_on, snapshot
 from batonpass.runtime.hooks import Chain, Hooks, resolved
+from batonpass.runtime.publishing import relay
 from batonpass.runtime.result import Result, RunFailed, result_of
-from batonpass.runtime.scene import Scene, Setup
 from batonpass.runtime.stream import Stream
 from batonpass.runtime.turn import Turn
+from batonpass.runtime.turn_context import RunnerConfig, TurnContext
 from batonpass.stores.format import MAX_ID
 from batonpass.stores.memory import MemoryStore
 from batonpass.stores.protocol import WAIT_SECONDS, Store
@@ -87,8 +87,10 @@ class Runner:
             raise TeamError("prices maps each model's name to a Price(input=..., output=...).")
         if approval_expiry is not None and not approval_expiry > 0:
             raise TeamError("approval_expiry must be above 0 seconds, or None for no expiry.")
-        self._team = Team(team, self.limits, self.rules, approval_expiry)
-        self._setup = Setup(self._team, self._choose_models(), self.prices, Chain(self.hooks))
+        self._team = CompiledTeam(team, self.limits, self.rules, approval_expiry)
+        self._config = RunnerConfig(
+            self._team, self._choose_models(), self.prices, Chain(self.hooks)
+        )
         self._check_prices()
         self._idle: dict[str, Conversation] = {}
         self._idle_lock = threading.Lock()
@@ -198,9 +200,9 @@ class Runner:
                     command, message_id = Resume(), None  # Its turn crashed, so has no result yet.
                 if deps is None and self.deps_factory:
                     deps = await resolved(self.deps_factory(id))
-                scene = Scene(self._setup, conversation, deps, publish)
-                await Turn(scene, self.store, lease).play(command, message_id, scope)
-                return result_of(self._team, id, conversation.turn_events), scene.cause
+                turn = TurnContext(self._config, conversation, deps, publish)
+                await Turn(turn, self.store, lease).play(command, message_id, scope)
+                return result_of(self._team, id, conversation.turn_events), turn.cause
             finally:
                 self._keep(conversation)
 
@@ -236,7 +238,9 @@ class Runner:
     def _all_models(self) -> list[Model]:
         policies = [agent.context for agent in self._team.agents.values()]
         extra = [p.model for p in policies if isinstance(p, Summary) and p.model]
-        return list({id(model): model for model in (*self._setup.models.values(), *extra)}.values())
+        return list(
+            {id(model): model for model in (*self._config.models.values(), *extra)}.values()
+        )
 
     def _check_prices(self) -> None:
         budgets = [agent.budget for agent in self._team.agents.values() if agent.budget]

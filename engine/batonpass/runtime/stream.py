@@ -10,7 +10,7 @@ from typing import Any
 import anyio
 
 from batonpass.core.errors import BatonpassError
-from batonpass.core.events import Event
+from batonpass.core.log.events import Event
 from batonpass.runtime.result import Result
 from batonpass.runtime.turn import sole
 

@@ -7,33 +7,33 @@ from typing import Any
 import anyio
 from pydantic_core import to_json
 
-from batonpass.core.draft import UNKNOWN
-from batonpass.core.effects import ToolReturned
 from batonpass.core.errors import ToolError
-from batonpass.core.events import Call
+from batonpass.core.log.events import Call
+from batonpass.core.machine.draft import UNKNOWN
+from batonpass.core.machine.effects import ToolReturned
+from batonpass.core.machine.state import Frame
 from batonpass.core.messages import Reply
-from batonpass.core.state import Frame
+from batonpass.core.team.tools import Tool
 from batonpass.core.text import clip
-from batonpass.core.tools import Tool
+from batonpass.runtime.call_checks import check_tool_transfer
 from batonpass.runtime.hooks import Refuse, resolved
-from batonpass.runtime.scene import Scene, is_failure, logger
-from batonpass.runtime.vetting import vet_tool_transfer
+from batonpass.runtime.turn_context import TurnContext, is_failure, logger
 
 
-async def call_tool(scene: Scene, frame: Frame, call: Call) -> ToolReturned:
+async def call_tool(turn: TurnContext, frame: Frame, call: Call) -> ToolReturned:
     """Never raises an ordinary exception: whatever goes wrong is the call's result."""
-    tool = scene.setup.team.agents[frame.agent]._tools[call.name]
+    tool = turn.config.team.agents[frame.agent]._tools[call.name]
     report = ToolReturned(frame.id, call.id, "unknown", UNKNOWN)
     if tool.timeout is None:
-        await _run(scene, frame, tool, call, report)
+        await _run(turn, frame, tool, call, report)
     else:
         with anyio.move_on_after(tool.timeout) as timer:
-            await _run(scene, frame, tool, call, report)
+            await _run(turn, frame, tool, call, report)
         if timer.cancelled_caught:
             report.result = f"Timed out after {tool.timeout:g} s. {UNKNOWN}"
     try:
-        for hook in scene.setup.hooks.after_tool:
-            changed = await resolved(hook(scene.context(frame, call.id), call.name, report.result))
+        for hook in turn.config.hooks.after_tool:
+            changed = await resolved(hook(turn.context(frame, call.id), call.name, report.result))
             report.result = report.result if changed is None else str(changed)
     except Exception as error:
         if not isinstance(error, Refuse):
@@ -46,12 +46,12 @@ async def call_tool(scene: Scene, frame: Frame, call: Call) -> ToolReturned:
 
 
 async def _run(
-    scene: Scene, frame: Frame, tool: Tool[..., Any], call: Call, report: ToolReturned
+    turn: TurnContext, frame: Frame, tool: Tool[..., Any], call: Call, report: ToolReturned
 ) -> None:
     try:
         arguments = tool.bind(to_json(call.effective).decode())
         if tool.context_parameter:
-            arguments[tool.context_parameter] = scene.context(frame, call.id)
+            arguments[tool.context_parameter] = turn.context(frame, call.id)
         if tool._is_async:
             value = await tool.function(**arguments)
         else:
@@ -62,7 +62,7 @@ async def _run(
         while not isinstance(value, str) and inspect.isawaitable(value):
             value = await value
         if isinstance(value, Reply):
-            report.transfer = await vet_tool_transfer(scene, frame, tool, call, value)
+            report.transfer = await check_tool_transfer(turn, frame, tool, call, value)
             report.status, report.result = "transferred", f"Transfer to {report.transfer.target}."
         else:
             report.status, report.result = "ok", _as_text(value)

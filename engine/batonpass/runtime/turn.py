@@ -7,17 +7,17 @@ from contextlib import AsyncExitStack
 import anyio
 from anyio.abc import TaskGroup
 
-from batonpass.core import effects as fx
-from batonpass.core.bounds import seconds_left
-from batonpass.core.commands import Command
-from batonpass.core.decide import Decision, decide
-from batonpass.core.draft import UNKNOWN
 from batonpass.core.errors import BatonpassError, CommandRefused, StoreError
-from batonpass.core.state import pending
-from batonpass.runtime.announcing import observe, relay
+from batonpass.core.log.commands import Command
+from batonpass.core.machine import effects as fx
+from batonpass.core.machine.decide import Decision, decide
+from batonpass.core.machine.draft import UNKNOWN
+from batonpass.core.machine.spending import seconds_left
+from batonpass.core.machine.state import pending
 from batonpass.runtime.model_call import call_model
-from batonpass.runtime.scene import Scene, logger
+from batonpass.runtime.publishing import observe, relay
 from batonpass.runtime.tool_call import call_tool
+from batonpass.runtime.turn_context import TurnContext, logger
 from batonpass.stores.protocol import Lease, Store
 
 # The event loop's clock and the log's differ a little; a deadline must have passed on both.
@@ -26,8 +26,8 @@ CLOSING_SECONDS = 10
 
 
 class Turn:
-    def __init__(self, scene: Scene, store: Store, lease: Lease) -> None:
-        self._scene = scene
+    def __init__(self, turn: TurnContext, store: Store, lease: Lease) -> None:
+        self._turn = turn
         self._store = store
         self._lease = lease
         self._running: set[fx.Effect] = set()
@@ -36,7 +36,7 @@ class Turn:
 
     async def play(self, command: Command, message_id: str | None, stop: anyio.CancelScope) -> None:
         """Play the turn to its end, which is `cancelled` if `stop` or the caller cancels it."""
-        conversation = self._scene.conversation
+        conversation = self._turn.conversation
         before = conversation.state.seq
         try:
             with stop:
@@ -61,35 +61,37 @@ class Turn:
         try:
             async with AsyncExitStack() as stack:
                 await self._commit(command, message_id)
-                while effects := pending(self._scene.conversation.state):
+                while effects := pending(self._turn.conversation.state):
                     await backend.checkpoint_if_cancelled()
                     await self._commit(await self._next_report(effects, stack))
         except BaseExceptionGroup as group:
             error = sole(group)
             raise error from error.__cause__
 
-    async def _commit(self, input: Command | fx.Report, message_id: str | None = None) -> None:
-        team, state = self._scene.setup.team, self._scene.conversation.state
+    async def _commit(
+        self, input: Command | fx.EffectResult, message_id: str | None = None
+    ) -> None:
+        team, state = self._turn.config.team, self._turn.conversation.state
         self._appending = decision = decide(team, state, input, time.time(), message_id)
         await self._lease.append(decision.events)
         await self._adopt(decision)
 
     async def _adopt(self, decision: Decision) -> None:
         """Make a stored decision the present state, and tell the stream and the hooks."""
-        scene, hooks, self._appending = self._scene, self._scene.setup.hooks, None
-        scene.conversation.extend(decision.events, decision.state)
+        turn, hooks, self._appending = self._turn, self._turn.config.hooks, None
+        turn.conversation.extend(decision.events, decision.state)
         if decision.cause:
             logger.error("A pattern raised.", exc_info=decision.cause)
-            scene.cause = decision.cause
-        if scene.publish:
-            relay(decision.events, scene.publish, scene.streamed)
+            turn.cause = decision.cause
+        if turn.publish:
+            relay(decision.events, turn.publish, turn.streamed)
         if hooks.on_event or hooks.after_transfer:
-            await observe(scene, decision.events)
-        if scene.publish:
+            await observe(turn, decision.events)
+        if turn.publish:
             await anyio.lowlevel.cancel_shielded_checkpoint()
 
     async def _close_cancelled(self, before: int) -> None:
-        conversation = self._scene.conversation
+        conversation = self._turn.conversation
         with anyio.move_on_after(CLOSING_SECONDS, shield=True):
             if decision := self._appending:  # It may have been stored, or not.
                 stored = await self._store.read(conversation.id, conversation.state.seq)
@@ -98,13 +100,17 @@ class Turn:
             if conversation.state.status == "running" and conversation.state.seq > before:
                 await self._commit(fx.Interrupted())
 
-    async def _next_report(self, effects: list[fx.Effect], stack: AsyncExitStack) -> fx.Report:
+    async def _next_report(
+        self, effects: list[fx.Effect], stack: AsyncExitStack
+    ) -> fx.EffectResult:
         """Start what is newly due, and wait for the first result."""
         if len(effects) == 1 and not self._running:
             # A task would cost more than the rest of the step together.
             return await self._perform(effects[0])
         if self._tasks is None:
-            send, receive = anyio.create_memory_object_stream[tuple[fx.Effect, fx.Report]](math.inf)
+            send, receive = anyio.create_memory_object_stream[tuple[fx.Effect, fx.EffectResult]](
+                math.inf
+            )
             self._send, self._receive = stack.enter_context(send), stack.enter_context(receive)
             self._tasks = await stack.enter_async_context(anyio.create_task_group())
         for effect in effects:
@@ -118,15 +124,15 @@ class Turn:
     async def _perform_and_send(self, effect: fx.Effect) -> None:
         self._send.send_nowait((effect, await self._perform(effect)))
 
-    async def _perform(self, effect: fx.Effect) -> fx.Report:
-        scene, state = self._scene, self._scene.conversation.state
+    async def _perform(self, effect: fx.Effect) -> fx.EffectResult:
+        turn, state = self._turn, self._turn.conversation.state
         frame = state.frames[effect.frame]
         work = (
-            call_tool(scene, frame, frame.calls[effect.call].call)
+            call_tool(turn, frame, frame.calls[effect.call].call)
             if effect.call
-            else call_model(scene, frame)
+            else call_model(turn, frame)
         )
-        left = seconds_left(scene.setup.team, state, frame)
+        left = seconds_left(turn.config.team, state, frame)
         if left is None:
             return await work
         with anyio.move_on_after(state.at + left + CLOCK_MARGIN - time.time()):

@@ -16,8 +16,8 @@ from batonpass.core.errors import BatonpassError, TeamError
 from batonpass.diagrams import team_graph
 from batonpass.runtime.runner import Runner
 from batonpass.server.access import Access, Guard
-from batonpass.server.completions import Completions
 from batonpass.server.errors import error_response
+from batonpass.server.openai.completions import Completions
 from batonpass.server.routes import Conversations, json_response
 from batonpass.server.shown import RecentRequests
 from batonpass.server.turns import Turns

@@ -10,7 +10,7 @@ from pydantic_core import from_json
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from batonpass.core.commands import Send
+from batonpass.core.log.commands import Send
 from batonpass.core.messages import Attachment
 from batonpass.core.text import MAX_ATTACHMENTS, MAX_MESSAGE, explain
 

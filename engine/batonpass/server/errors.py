@@ -8,7 +8,7 @@ from starlette.responses import JSONResponse, Response
 
 from batonpass.core.errors import CommandRefused, ConversationBusy, StoreError
 from batonpass.core.text import clean
-from batonpass.runtime.scene import logger
+from batonpass.runtime.turn_context import logger
 
 # Where an OpenAI client arrives with the wrong base URL, or the wrong API.
 NEAR_MISSES = ("/chat/completions", "/v1/v1/chat/completions", "/responses", "/v1/responses")

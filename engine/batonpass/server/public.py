@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from batonpass.core.events import Event, TurnStatus
-from batonpass.core.pattern import Pattern
-from batonpass.core.team import Team
+from batonpass.core.log.events import Event, TurnStatus
+from batonpass.core.team.compiled import CompiledTeam
+from batonpass.core.team.pattern import Pattern
 from batonpass.runtime.result import Result
 
 NOTICES: dict[TurnStatus, str] = {
@@ -16,7 +16,7 @@ NOTICES: dict[TurnStatus, str] = {
 }
 
 
-def plain_speakers(team: Team) -> frozenset[str]:
+def plain_speakers(team: CompiledTeam) -> frozenset[str]:
     """The agents whose text may stream. Another's may be a preface to a call, or be set aside."""
     unsure = {name for name, agent in team.agents.items() if agent._tools or agent.asks_user}
     for seat in team.seats.values():

@@ -14,9 +14,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from batonpass.core.commands import Command, Send
 from batonpass.core.errors import CommandRefused, StoreError, suggest
-from batonpass.core.events import Event
+from batonpass.core.log.commands import Command, Send
+from batonpass.core.log.events import Event
 from batonpass.runtime.result import Result
 from batonpass.runtime.runner import _id
 from batonpass.server import sse

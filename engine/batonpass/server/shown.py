@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from starlette.exceptions import HTTPException
 
-from batonpass.core.context import Summary
-from batonpass.core.decide import initial
-from batonpass.core.events import Event
-from batonpass.core.menu import menu_for
+from batonpass.core.log.events import Event
+from batonpass.core.machine.decide import initial
+from batonpass.core.machine.menu import menu_for
+from batonpass.core.machine.state import Frame, apply
 from batonpass.core.messages import Message, Request
-from batonpass.core.state import Frame, apply
-from batonpass.core.team import Team
-from batonpass.core.tools import ToolContext
+from batonpass.core.team.compiled import CompiledTeam
+from batonpass.core.team.context import Summary
+from batonpass.core.team.tools import ToolContext
 from batonpass.runtime.hooks import Hooks
 from batonpass.runtime.model_call import _output_instructions
 from batonpass.views.view import Views
@@ -54,7 +54,7 @@ class RecentRequests(Hooks):
 
 
 def shown(
-    team: Team, recent: RecentRequests, conversation: str, log: Sequence[Event], seq: int
+    team: CompiledTeam, recent: RecentRequests, conversation: str, log: Sequence[Event], seq: int
 ) -> dict[str, Any]:
     if not 0 < seq <= len(log) or (called := log[seq - 1]).type != "model_called":
         raise HTTPException(404, f"Event {seq} of this conversation is not a model call.")
@@ -79,7 +79,7 @@ def shown(
     }
 
 
-def _rebuild(team: Team, frame: Frame, log: Sequence[Event]) -> Request:
+def _rebuild(team: CompiledTeam, frame: Frame, log: Sequence[Event]) -> Request:
     """None of the user's hooks or instruction functions runs for this: they may have effects."""
     seat = team.seats.get(frame.position.path)
     if seat is None or (agent := seat.agent) is None or agent.name != frame.agent:

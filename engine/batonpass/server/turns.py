@@ -8,8 +8,8 @@ import anyio
 from anyio.streams.memory import MemoryObjectSendStream
 from starlette.exceptions import HTTPException
 
-from batonpass.core.commands import Command
-from batonpass.core.events import Event
+from batonpass.core.log.commands import Command
+from batonpass.core.log.events import Event
 from batonpass.runtime.result import Result
 from batonpass.runtime.runner import Runner
 from batonpass.runtime.turn import CLOSING_SECONDS

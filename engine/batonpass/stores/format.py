@@ -8,7 +8,7 @@ from functools import cache
 from pydantic import TypeAdapter
 
 from batonpass.core.errors import StoreError
-from batonpass.core.events import Event
+from batonpass.core.log.events import Event
 from batonpass.core.text import explain, is_name
 
 VERSION = 1

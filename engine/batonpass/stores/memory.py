@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 
 from batonpass.core.errors import ConversationBusy
-from batonpass.core.events import Event
+from batonpass.core.log.events import Event
 from batonpass.stores.protocol import WAIT_SECONDS, ConversationInfo, Lease
 from batonpass.stores.queue import Ticket, WriterQueue
 

@@ -5,7 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
-from batonpass.core.events import Event
+from batonpass.core.log.events import Event
 
 # The server keeps its index of chat histories in logs with such ids. Listings leave them out.
 INDEX_PREFIX = "v1-index:"

@@ -7,11 +7,11 @@ from typing import Any
 from pydantic_core import to_json
 
 from batonpass.core.errors import StoreError
-from batonpass.core.events import BaseEvent, Event
-from batonpass.core.rules import Broken, Rule, checked_rules, step
+from batonpass.core.log.events import BaseEvent, Event
+from batonpass.core.team.rules import Broken, Rule, checked_rules, step
 from batonpass.core.text import clip, explain
+from batonpass.stores.export import _Stamp
 from batonpass.stores.format import check_version, decode
-from batonpass.stores.jsonl import _Stamp
 
 Rules = Rule[Any] | Iterable[Rule[Any]]
 Exported = Event | Mapping[str, Any] | str | bytes

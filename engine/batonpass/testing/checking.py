@@ -8,7 +8,7 @@ from itertools import islice
 from typing import Any
 
 from batonpass.core.errors import TeamError, suggest
-from batonpass.core.rules import Rule
+from batonpass.core.team.rules import Rule
 from batonpass.runtime.runner import Runner
 from batonpass.testing.auditing import Rules, as_rules, audit
 from batonpass.testing.proof.choices import Choices
@@ -16,10 +16,10 @@ from batonpass.testing.proof.pattern_probe import Endless, PatternProbes
 from batonpass.testing.proof.plan import Plan, plan_for
 from batonpass.testing.proof.rule_probe import RuleProbe
 from batonpass.testing.proof.search import Found, Search
-from batonpass.testing.stage import Stage, outside_loop
-from batonpass.testing.standins import Subject, as_runner
-from batonpass.testing.story import Counterexample, counterexample_of
-from batonpass.testing.verdict import Report
+from batonpass.testing.proof.verdict import Report
+from batonpass.testing.simulation.standins import Subject, as_runner
+from batonpass.testing.simulation.stepped_runner import SteppedRunner, outside_loop
+from batonpass.testing.simulation.story import Counterexample, counterexample_of
 
 MAX_STATES = 50_000
 DECISIONS_PER_STATE = 20
@@ -175,34 +175,34 @@ class _Proof:
         for found in islice(search, MAX_REPLAYS):
             confirmed = self._replayed(found)
             if found.override:
-                self.override = confirmed or counterexample_of(found.beats, found.violation)
+                self.override = confirmed or counterexample_of(found.history, found.violation)
                 break
             if confirmed:
                 self.counterexample = confirmed
                 return
             first = first or found
         if first:
-            self.unconfirmed = counterexample_of(first.beats, first.violation)
+            self.unconfirmed = counterexample_of(first.history, first.violation)
             self._hunt(search.plan, first)
 
     def _hunt(self, plan: Plan, paper: Found) -> None:
         """Look for a way within the real limits, such as all the calls in a single reply."""
-        calls = sum(len(getattr(beat.reply, "calls", ())) for beat in paper.beats)
+        calls = sum(len(getattr(played.reply, "calls", ())) for played in paper.history)
         search = self._search(replace(plan, exact=True, calls=max(calls, 2)))
         with suppress(_Cut):
             founds = islice((found for found in search if not found.override), MAX_REPLAYS)
             self.counterexample = next(filter(None, map(self._replayed, founds)), None)
 
     def _replayed(self, found: Found) -> Counterexample | None:
-        def play() -> Stage:
-            with Stage(self._runner) as stage:
-                stage.repeat(found.beats)
-                return stage
+        def play() -> SteppedRunner:
+            with SteppedRunner(self._runner) as stepped:
+                stepped.repeat(found.history)
+                return stepped
 
-        stage = outside_loop(play)
-        for violation in audit(stage.events, self._rules):
+        stepped = outside_loop(play)
+        for violation in audit(stepped.events, self._rules):
             if violation.rule == found.violation.rule:
-                return counterexample_of(stage.beats, violation)
+                return counterexample_of(stepped.history, violation)
         return None
 
     def _tick(self, search: Search) -> None:

@@ -13,11 +13,11 @@ from batonpass.runtime.hooks import Refuse
 from batonpass.runtime.runner import Runner
 from batonpass.testing.auditing import Rules, Violation, as_rules, audit
 from batonpass.testing.invariants import violations
-from batonpass.testing.shrinking import Found, shrink
-from batonpass.testing.stage import Stage, outside_loop
-from batonpass.testing.standins import Subject, as_runner
-from batonpass.testing.steps import Beat, Step, calls_of
-from batonpass.testing.story import Counterexample, counterexample_of
+from batonpass.testing.simulation.shrinking import Found, shrink
+from batonpass.testing.simulation.standins import Subject, as_runner
+from batonpass.testing.simulation.stepped_runner import SteppedRunner, outside_loop
+from batonpass.testing.simulation.steps import PlayedStep, Step, calls_of
+from batonpass.testing.simulation.story import Counterexample, counterexample_of
 
 if TYPE_CHECKING:
     from hypothesis.strategies import DataObject
@@ -73,17 +73,17 @@ def fuzz(
     if not all(isinstance(count, int) and count > 0 for count in (examples, steps)):
         raise TeamError(f"examples and steps must be 1 or more, not {examples!r} and {steps!r}.")
 
-    def fault_in(stage: Stage) -> Violation | None:
-        broken = audit(stage.events, (*watched, *runner.rules))
-        faults = violations(stage.events, stage.requests, runner.limits)
-        broken += (Violation(INVARIANTS, stage.events[-1], fault) for fault in faults)
+    def fault_in(stepped: SteppedRunner) -> Violation | None:
+        broken = audit(stepped.events, (*watched, *runner.rules))
+        faults = violations(stepped.events, stepped.requests, runner.limits)
+        broken += (Violation(INVARIANTS, stepped.events[-1], fault) for fault in faults)
         return broken[0] if broken else None
 
-    def rerun(beats: Sequence[Beat]) -> Found | None:
-        with Stage(runner, real, deps) as stage:
-            stage.repeat(beats)
-            violation = fault_in(stage)
-        return (stage.beats, violation) if violation else None
+    def rerun(history: Sequence[PlayedStep]) -> Found | None:
+        with SteppedRunner(runner, real, deps) as stepped:
+            stepped.repeat(history)
+            violation = fault_in(stepped)
+        return (stepped.history, violation) if violation else None
 
     found: list[Found] = []
 
@@ -97,19 +97,19 @@ def fuzz(
     )
     @hypothesis.given(st.data())
     def attack(data: DataObject) -> None:
-        with Stage(runner, real, deps) as stage:
+        with SteppedRunner(runner, real, deps) as stepped:
             for _ in range(steps):
-                step = _pick(data.draw, _possible(stage, real, give_back_to))
-                _play(stage, runner, step, data, tools)
-            if violation := fault_in(stage):
-                found.append((stage.beats, violation))
+                step = _pick(data.draw, _possible(stepped, real, give_back_to))
+                _play(stepped, runner, step, data, tools)
+            if violation := fault_in(stepped):
+                found.append((stepped.history, violation))
                 raise _Stop
 
     with suppress(_Stop):
         outside_loop(attack if seed is None else hypothesis.seed(seed)(attack))
     if found:
-        beats, violation = outside_loop(lambda: shrink(found[0], rerun))
-        raise FuzzFailure(counterexample_of(beats, violation, arguments=True))
+        history, violation = outside_loop(lambda: shrink(found[0], rerun))
+        raise FuzzFailure(counterexample_of(history, violation, arguments=True))
 
 
 class _Stop(BaseException):
@@ -126,25 +126,25 @@ def _real_tools(chosen: bool | Collection[str], tools: list[str]) -> Collection[
     return names
 
 
-def _possible(stage: Stage, real: Collection[str], give_back_to: bool) -> list[Step]:
+def _possible(stepped: SteppedRunner, real: Collection[str], give_back_to: bool) -> list[Step]:
     """What can happen next, the most ordinary first, and repeated to make it likelier."""
-    state, team = stage.state, stage.team
+    state, team = stepped.state, stepped.team
     usual, upsets = list[Step](), list[Step]()
-    for agent, places in stage.waiting.items():
+    for agent, places in stepped.waiting.items():
         usual += (Step("answer", agent, nth=nth) for nth in range(len(places)))
     for frame in state.frames.values():
         for open in frame.calls.values():
             name = open.call.name
             step = Step("succeed", name, nth=calls_of(state, name, open.phase).index(open))
-            if open.phase == "running" and stage.running:
+            if open.phase == "running" and stepped.running:
                 declared = () if name in real else team.agents[frame.agent]._tools[name].transfers
                 usual += [step, *(replace(step, do="transfer", to=to) for to in declared)]
                 upsets += [replace(step, do="fail")] * 3
-            elif open.phase == "awaiting" and not stage.running:
+            elif open.phase == "awaiting" and not stepped.running:
                 usual.append(replace(step, do="approve"))
                 upsets += [replace(step, do="reject")] * 4
                 upsets += [replace(step, do="expire")] * bool(team.approval_expiry)
-    if stage.running:
+    if stepped.running:
         upsets.append(Step("cancel"))
     elif state.human:
         usual.append(Step("give_back"))
@@ -156,22 +156,24 @@ def _possible(stage: Stage, real: Collection[str], give_back_to: bool) -> list[S
     return [*usual * USUAL, *upsets, Step("crash")]
 
 
-def _play(stage: Stage, runner: Runner, step: Step, data: DataObject, tools: list[str]) -> None:
+def _play(
+    stepped: SteppedRunner, runner: Runner, step: Step, data: DataObject, tools: list[str]
+) -> None:
     from batonpass.testing.strategies import _pick, _reply
 
     reply: Reply | Exception | None = None
     if step.do == "answer":
         mishaps = ["none"] * USUAL * 2 + ["fail", "stop"]
-        mishaps += ["refuse"] * bool(runner._setup.hooks.after_model)
+        mishaps += ["refuse"] * bool(runner._config.hooks.after_model)
         mishap = _pick(data.draw, mishaps)
         if mishap in ("fail", "stop"):
             reply = (
                 ModelError("The model failed.") if mishap == "fail" else Refuse("It is stopped.")
             )
         else:
-            reply = _reply(data.draw, stage.waiting[step.name][step.nth][0], tools)
+            reply = _reply(data.draw, stepped.waiting[step.name][step.nth][0], tools)
             said = _pick(data.draw, range(128))  # One draw, since each costs more than a step.
             bits = tuple(bool(said >> bit & 1) for bit in range(7))
             gated, tests = bits[:5], bits[5:]
             step = replace(step, gated=gated, tests=tests, refused=mishap == "refuse")
-    stage.repeat([Beat(step, reply, [])])
+    stepped.repeat([PlayedStep(step, reply, [])])

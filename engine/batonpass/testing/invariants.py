@@ -13,9 +13,9 @@ from itertools import groupby
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from batonpass.core.events import Call, Event, Transferred, TurnEnded
-    from batonpass.core.limits import Limits
+    from batonpass.core.log.events import Call, Event, Transferred, TurnEnded
     from batonpass.core.messages import Request
+    from batonpass.core.team.limits import Limits
 
 NOT_RUN = ("refused", "skipped")
 BY_COMMAND = ("takeover", "give_back", "reset")

@@ -5,12 +5,12 @@ from contextlib import AbstractAsyncContextManager
 
 import anyio
 
-from batonpass.core import events as ev
-from batonpass.core.agent import Agent
-from batonpass.core.commands import Approve
 from batonpass.core.errors import CommandRefused, ConversationBusy, needs_extra
+from batonpass.core.log import events as ev
+from batonpass.core.log.commands import Approve
 from batonpass.core.messages import Attachment, Native, Tokens, call
-from batonpass.core.tools import tool
+from batonpass.core.team.agent import Agent
+from batonpass.core.team.tools import tool
 from batonpass.runtime.runner import Runner
 from batonpass.stores import ConversationInfo, Lease, Store
 from batonpass.testing.scripted import ScriptedModel

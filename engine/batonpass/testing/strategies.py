@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
-from batonpass.core.commands import (
+from batonpass.core.errors import needs_extra
+from batonpass.core.log.commands import (
     Approve,
     Command,
     GiveBack,
@@ -14,11 +15,10 @@ from batonpass.core.commands import (
     Send,
     TakeOver,
 )
-from batonpass.core.errors import needs_extra
-from batonpass.core.events import Approval
+from batonpass.core.log.events import Approval
 from batonpass.core.messages import TRANSFER_TOOL, Model, Reply, Request, ToolCall, ToolSpec
 from batonpass.models.function import FunctionModel
-from batonpass.testing.samples import answer_for, sample, written
+from batonpass.testing.simulation.samples import answer_for, sample, written
 
 with needs_extra("testing"):
     from hypothesis import strategies as st
@@ -62,7 +62,7 @@ def _reply(draw: Draw, request: Request, tools: Sequence[str]) -> Reply:
 def models(draw: st.DrawFn) -> Model:
     """A model that draws each of its answers from `replies`. Use it within one example."""
     data = draw(st.data())
-    return FunctionModel(lambda request: data.draw(replies(request), request.agent))
+    return FunctionModel(lambda request: data.draw(replies(request), label=request.agent))
 
 
 def commands(approvals: Sequence[Approval] = ()) -> st.SearchStrategy[Command]:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from batonpass.core import events as ev
-from batonpass.core.agent import Agent
-from batonpass.core.context import Packet, Shared, Summary, Window
+from batonpass.core.log import events as ev
 from batonpass.core.messages import Message
+from batonpass.core.team.agent import Agent
+from batonpass.core.team.context import Packet, Shared, Summary, Window
 from batonpass.views import wording
-from batonpass.views.transcript import NOWHERE, Entry, Place, Transcript
+from batonpass.views.transcript import NOWHERE, Entry, FrameInfo, Transcript
 
 
 class Block(NamedTuple):
@@ -20,13 +20,13 @@ class Block(NamedTuple):
 class Selection:
     """Only ever appended to, so successive requests share a prefix."""
 
-    __slots__ = ("agent", "blocks", "cursor", "messages", "place", "user_text")
+    __slots__ = ("agent", "blocks", "cursor", "info", "messages", "user_text")
 
     def __init__(
-        self, agent: Agent, place: Place, start: int, head: tuple[Message, ...], user_text: str
+        self, agent: Agent, info: FrameInfo, start: int, head: tuple[Message, ...], user_text: str
     ) -> None:
         self.agent = agent
-        self.place = place
+        self.info = info
         self.cursor = start
         self.messages = list(head)
         self.user_text = user_text
@@ -47,21 +47,21 @@ class Selection:
             self.cursor += 1
 
 
-class Everything(Selection):
+class SharedSelection(Selection):
     """All that was said in the agent's scope: the conversation, or else one isolated call."""
 
     __slots__ = ("confined",)
 
-    def __init__(self, agent: Agent, place: Place) -> None:
-        self.confined = place.scope is not None and agent.context is None
-        if place.scope and self.confined:
-            head = _task(place.scope) or place.occasion.said
-            super().__init__(agent, place, place.scope_start, head, head[0].text)
+    def __init__(self, agent: Agent, info: FrameInfo) -> None:
+        self.confined = info.scope is not None and agent.context is None
+        if info.scope and self.confined:
+            head = _task(info.scope) or info.occasion.said
+            super().__init__(agent, info, info.scope_start, head, head[0].text)
         else:
-            super().__init__(agent, place, 0, (), "")
+            super().__init__(agent, info, 0, (), "")
 
     def pick(self, entry: Entry) -> tuple[Message, ...]:
-        name, policy, here, there = self.agent.name, self.agent.context, self.place, entry.place
+        name, policy, here, there = self.agent.name, self.agent.context, self.info, entry.info
         if here.lanes and any(
             a[0] == b[0] and a != b for a, b in zip(here.lanes, there.lanes, strict=False)
         ):
@@ -77,31 +77,31 @@ class Everything(Selection):
         return entry.others if visible and name not in entry.hidden else ()
 
 
-class Given(Selection):
+class IsolatedSelection(Selection):
     """What the visit was given, then its own work. A packet's receiver keeps that as owner."""
 
     __slots__ = ("sticky",)
 
-    def __init__(self, agent: Agent, place: Place, transcript: Transcript) -> None:
-        self.sticky = isinstance(agent.context, Packet) and place.transfer is None
-        origin = transcript.received.get(agent.name, NOWHERE) if self.sticky else place
-        occasion = place.occasion
+    def __init__(self, agent: Agent, info: FrameInfo, transcript: Transcript) -> None:
+        self.sticky = isinstance(agent.context, Packet) and info.transfer is None
+        origin = transcript.received.get(agent.name, NOWHERE) if self.sticky else info
+        occasion = info.occasion
         start = occasion.start if occasion.retried and not self.sticky else origin.start
-        super().__init__(agent, place, start, *_opening(origin))
+        super().__init__(agent, info, start, *_opening(origin))
 
     def pick(self, entry: Entry) -> tuple[Message, ...]:
         first, name = entry.events[0], self.agent.name
         if first.type == "user_message" or first.type == "human_replied":
             # Frame 0 is what passed while a person held the conversation.
             mine = (
-                first.agent == name or not first.frame if self.sticky else entry.place is self.place
+                first.agent == name or not first.frame if self.sticky else entry.info is self.info
             )
             return entry.others if mine else ()
-        if entry.agent != name or (entry.place is self.place and first is self.place.transfer):
+        if entry.agent != name or (entry.info is self.info and first is self.info.transfer):
             return ()
         # On a second try it must know which calls it has already made.
-        tried = entry.seq < self.place.occasion.retried and first.type == "model_replied"
-        return entry.own if self.sticky or tried or entry.place is self.place else ()
+        tried = entry.seq < self.info.occasion.retried and first.type == "model_replied"
+        return entry.own if self.sticky or tried or entry.info is self.info else ()
 
 
 def _task(transfer: ev.Transferred) -> tuple[Message, ...]:
@@ -110,15 +110,15 @@ def _task(transfer: ev.Transferred) -> tuple[Message, ...]:
     return wording.packet(transfer) if transfer.packet else ()
 
 
-def _opening(place: Place) -> tuple[tuple[Message, ...], str]:
+def _opening(info: FrameInfo) -> tuple[tuple[Message, ...], str]:
     """The first messages of an isolated view, and the text that stands for the user's."""
-    transfer = place.transfer
+    transfer = info.transfer
     if transfer and transfer.packet is not None:
         head = wording.packet(transfer)
         return head, str(transfer.packet.get("goal") or transfer.task or head[0].text)
-    giver = transfer if transfer and transfer.task else place.scope
-    head = (_task(giver) if giver else ()) or place.occasion.said
-    if transfer and transfer.kind == "branch" and place.caller:
-        transfer = place.caller.transfer
+    giver = transfer if transfer and transfer.task else info.scope
+    head = (_task(giver) if giver else ()) or info.occasion.said
+    if transfer and transfer.kind == "branch" and info.caller:
+        transfer = info.caller.transfer
     handed = wording.words(f"{transfer.source} answered", transfer.answer or "") if transfer else ()
     return head + handed, head[0].text if head else ""

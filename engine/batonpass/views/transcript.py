@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from batonpass.core import events as ev
-from batonpass.core.finish import no_answer
+from batonpass.core.log import events as ev
+from batonpass.core.machine.moves import no_answer
 from batonpass.core.messages import Message
 from batonpass.views import wording
 
@@ -26,13 +26,13 @@ class Occasion(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Place:
+class FrameInfo:
     """What a view needs to know of a frame."""
 
     start: int  # index of the first entry made after it opened
     occasion: Occasion
     transfer: ev.Transferred | None = None  # what opened it, unless a turn began with it
-    caller: Place | None = None
+    caller: FrameInfo | None = None
     callers: tuple[str, ...] = ()  # they get the outcome as a result, and nothing else
     scope: ev.Transferred | None = None  # the isolated call that it lies in
     scope_start: int = 0
@@ -40,13 +40,13 @@ class Place:
     owes: tuple[str, ...] = ()  # the calls that wait for it
 
 
-NOWHERE = Place(0, Occasion())
+NOWHERE = FrameInfo(0, Occasion())
 
 
 @dataclass(slots=True, eq=False)
 class Entry:
     events: Sequence[ev.Event]
-    place: Place
+    info: FrameInfo
     agent: str | None = None
     _own: tuple[Message, ...] = ()
     others: tuple[Message, ...] = ()
@@ -77,15 +77,15 @@ class _Batch:
 class Transcript:
     def __init__(self) -> None:
         self.entries: list[Entry] = []
-        self.places: dict[int, Place] = {}
-        self.received: dict[str, Place] = {}  # each agent's latest visit that a transfer opened
+        self.frames: dict[int, FrameInfo] = {}
+        self.received: dict[str, FrameInfo] = {}  # each agent's latest visit that a transfer opened
         self.summaries: dict[str, ev.Summarised] = {}
         self._occasion = Occasion()
         self._acted: set[str] = set()  # the open delegations in which a tool has started
         self._batches: dict[str, _Batch] = {}  # by the id of each open call
 
     def add(self, event: ev.Event) -> None:
-        place = self.places.get(event.frame, NOWHERE)
+        info = self.frames.get(event.frame, NOWHERE)
         said: tuple[Message, ...]
         match event.type:
             case "model_replied" if event.calls:
@@ -93,35 +93,33 @@ class Transcript:
                 self._batches.update((call.id, batch) for call in event.calls)
             case "model_replied" if event.text.strip():
                 own = (Message("assistant", event.text, native=event.native),)
-                self.entries.append(Entry((event,), place, event.agent, own))
+                self.entries.append(Entry((event,), info, event.agent, own))
             case "tool_started":
-                self._acted.update(place.owes)
+                self._acted.update(info.owes)
             case "tool_finished" if event.transfer:
                 self._batches[event.call].events.append(event)
             case "tool_finished":
                 self._result(event, event.call, event.result)
             case "transferred":
-                self._transferred(event, place)
+                self._transferred(event, info)
             case "returned":
-                self._returned(event, place)
+                self._returned(event, info)
             case "user_message":
                 said = (Message("user", event.text, attachments=event.attachments),)
                 self._occasion = Occasion(said, event.seq, len(self.entries) + 1)
                 if event.position:
-                    self.places[event.seq] = place = Place(len(self.entries) + 1, self._occasion)
-                self.entries.append(
-                    Entry((event,), place, others=said, public=True, from_user=True)
-                )
+                    self.frames[event.seq] = info = FrameInfo(len(self.entries) + 1, self._occasion)
+                self.entries.append(Entry((event,), info, others=said, public=True, from_user=True))
             case "resumed" if event.position:
                 self._occasion = self._occasion._replace(retried=event.seq)
-                self.places[event.seq] = Place(len(self.entries), self._occasion)
+                self.frames[event.seq] = FrameInfo(len(self.entries), self._occasion)
             case "replied":
-                self._replied(event, place)
+                self._replied(event, info)
             case "human_replied":
                 said = wording.words(f"{event.agent}, a person, said to the user", event.text)
-                self.entries.append(Entry((event,), place, others=said, public=True))
+                self.entries.append(Entry((event,), info, others=said, public=True))
             case "retried":
-                self.entries.append(Entry((event,), place, event.agent, wording.note(event.note)))
+                self.entries.append(Entry((event,), info, event.agent, wording.note(event.note)))
             case "transfer_refused":
                 self._result(event, event.call, f"No transfer to {event.target}. {event.reason}")
             case "acted":
@@ -129,9 +127,9 @@ class Transcript:
             case "summarised":
                 self.summaries[event.agent] = event
             case "turn_ended" if event.position:
-                self.places.clear()
+                self.frames.clear()
 
-    def _transferred(self, event: ev.Transferred, source: Place) -> None:
+    def _transferred(self, event: ev.Transferred, source: FrameInfo) -> None:
         returns = event.kind in ("delegation", "branch")
         if not returns:
             self._result(event, event.call, f"Transferred to {event.target}.")
@@ -144,7 +142,7 @@ class Transcript:
         start = len(self.entries) + 1
         call = event.call if returns else None
         fork = self._batches[call].reply.seq if call else event.frame
-        self.places[event.seq] = self.received[event.target] = place = Place(
+        self.frames[event.seq] = self.received[event.target] = info = FrameInfo(
             start,
             self._occasion,
             event,
@@ -155,10 +153,10 @@ class Transcript:
             (*source.owes, call) if call else source.owes,
         )
         receiver = None if event.position.branches else event.target
-        self.entries.append(Entry((event,), place, receiver, wording.arrival(event)))
+        self.entries.append(Entry((event,), info, receiver, wording.arrival(event)))
 
-    def _returned(self, event: ev.Returned, place: Place) -> None:
-        if not event.call or not place.caller:
+    def _returned(self, event: ev.Returned, info: FrameInfo) -> None:
+        if not event.call or not info.caller:
             return  # A branch's answer is its pattern's to hand on.
         text = event.text if event.ok else no_answer(event.status, event.text)
         if event.call in self._acted:
@@ -167,16 +165,16 @@ class Transcript:
         self._result(event, event.call, text)
         if event.ok:
             said = wording.words(f"{event.source} answered {event.target}", event.text)
-            hidden = (event.source, event.author, *place.callers)
-            self.entries.append(Entry((event,), place.caller, others=said, hidden=hidden))
+            hidden = (event.source, event.author, *info.callers)
+            self.entries.append(Entry((event,), info.caller, others=said, hidden=hidden))
 
-    def _replied(self, event: ev.Replied, place: Place) -> None:
+    def _replied(self, event: ev.Replied, info: FrameInfo) -> None:
         self._result(event, event.call, "The question was sent to the user.")
         own: tuple[Message, ...] = ()
         if event.author != event.agent:
             own = wording.note(f"The answer from {event.author} went to the user word for word.")
         said = wording.words(f"{event.agent} said to the user", event.text)
-        self.entries.append(Entry((event,), place, event.agent, own, said, public=True))
+        self.entries.append(Entry((event,), info, event.agent, own, said, public=True))
 
     def _result(self, event: ev.Event, call: str | None, text: str) -> None:
         if call is None:
@@ -186,7 +184,7 @@ class Transcript:
         batch.events.append(event)
         reply = batch.reply
         if len(batch.results) == len(reply.calls):
-            place = self.places[reply.frame]
+            info = self.frames[reply.frame]
             said = wording.words(f"{reply.agent} said", reply.text) if reply.text else ()
-            entry = Entry(batch.events, place, reply.agent, (), said, place.callers, batch=batch)
+            entry = Entry(batch.events, info, reply.agent, (), said, info.callers, batch=batch)
             self.entries.append(entry)

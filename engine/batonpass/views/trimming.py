@@ -4,12 +4,12 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from batonpass.core.context import Summary
-from batonpass.core.events import Summarised
+from batonpass.core.log.events import Summarised
 from batonpass.core.messages import Message
+from batonpass.core.team.context import Summary
 from batonpass.views import wording
 from batonpass.views.selection import Block
-from batonpass.views.transcript import Place
+from batonpass.views.transcript import FrameInfo
 
 
 class Overflow(NamedTuple):
@@ -19,13 +19,13 @@ class Overflow(NamedTuple):
     through: int
 
 
-def window(blocks: list[Block], n: int, place: Place) -> list[Message]:
+def window(blocks: list[Block], n: int, info: FrameInfo) -> list[Message]:
     """The newest blocks that fit in `n` messages, after those that the agent cannot do without."""
     user = next((i for i in reversed(range(len(blocks))) if blocks[i].entry.from_user), None)
     needed = set() if user is None else {user}
-    if place.transfer and place.transfer.task:
-        later = range(_after(blocks, place.transfer.seq - 1), len(blocks))
-        needed.update(i for i in later if blocks[i].entry.events[0] is place.transfer)
+    if info.transfer and info.transfer.task:
+        later = range(_after(blocks, info.transfer.seq - 1), len(blocks))
+        needed.update(i for i in later if blocks[i].entry.events[0] is info.transfer)
     if blocks and blocks[-1].messages[-1].role == "tool":
         needed.add(len(blocks) - 1)
     room = n - sum(len(blocks[i].messages) for i in needed)

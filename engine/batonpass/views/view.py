@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from batonpass.core.agent import Agent
-from batonpass.core.context import Isolated, Packet, Summary, Window
-from batonpass.core.events import Event
+from batonpass.core.log.events import Event
 from batonpass.core.messages import Message
+from batonpass.core.team.agent import Agent
+from batonpass.core.team.context import Isolated, Packet, Summary, Window
 from batonpass.views import trimming, wording
-from batonpass.views.selection import Everything, Given, Selection
+from batonpass.views.selection import IsolatedSelection, Selection, SharedSelection
 from batonpass.views.transcript import Transcript
 
 
@@ -26,7 +26,7 @@ class Views:
         chosen, policy, transcript = self._select(agent, frame), agent.context, self._transcript
         messages = chosen.messages
         if isinstance(policy, Window):
-            messages = trimming.window(chosen.blocks, policy.n, transcript.places[frame])
+            messages = trimming.window(chosen.blocks, policy.n, transcript.frames[frame])
         elif isinstance(policy, Summary):
             messages = trimming.summarised(chosen.blocks, transcript.summaries.get(agent.name))
         if not messages or messages[0].role != "user":
@@ -47,15 +47,15 @@ class Views:
                 self._passing.clear()
         self._backlog.clear()
 
-        place = transcript.places[frame]
+        info = transcript.frames[frame]
         if isinstance(agent.context, (Isolated, Packet)):
-            chosen = self._passing.get(frame) or Given(agent, place, transcript)
+            chosen = self._passing.get(frame) or IsolatedSelection(agent, info, transcript)
             self._passing[frame] = chosen
-        elif place.scope or place.lanes:
-            key = (agent.name, place.scope_start, place.lanes)
-            chosen = self._passing[key] = self._passing.get(key) or Everything(agent, place)
+        elif info.scope or info.lanes:
+            key = (agent.name, info.scope_start, info.lanes)
+            chosen = self._passing[key] = self._passing.get(key) or SharedSelection(agent, info)
         else:
-            chosen = self._lasting.get(agent.name) or Everything(agent, place)
+            chosen = self._lasting.get(agent.name) or SharedSelection(agent, info)
             self._lasting[agent.name] = chosen
         chosen.catch_up(transcript.entries)
         return chosen

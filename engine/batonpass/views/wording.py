@@ -5,9 +5,9 @@ from functools import lru_cache
 
 from pydantic_core import to_json
 
-from batonpass.core import events as ev
+from batonpass.core.log import events as ev
 from batonpass.core.messages import Message, ToolCall
-from batonpass.core.tools import TOOL_NAME
+from batonpass.core.team.tools import TOOL_NAME
 
 OPENING = Message("user", "[Earlier messages are not shown.]")
 MAY_HAVE_ACTED = (

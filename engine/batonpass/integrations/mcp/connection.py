@@ -18,10 +18,10 @@ import anyio
 import mcp
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from batonpass.core.draft import UNKNOWN
 from batonpass.core.errors import TeamError, ToolError, suggest
+from batonpass.core.machine.draft import UNKNOWN
 from batonpass.core.messages import ToolSpec
-from batonpass.core.tools import Tool
+from batonpass.core.team.tools import Tool
 from batonpass.integrations.mcp.session import Session, Transport, cause, over_http, over_stdio
 from batonpass.integrations.mcp.translation import binder, name_for_models, text_of
 

@@ -13,8 +13,8 @@ from anyio.abc import TaskGroup, TaskStatus
 from mcp import types
 from mcp.client.streamable_http import streamable_http_client
 
-from batonpass.core.draft import UNKNOWN
 from batonpass.core.errors import ToolError
+from batonpass.core.machine.draft import UNKNOWN
 
 Transport: TypeAlias = AbstractAsyncContextManager[tuple[Any, Any]]
 

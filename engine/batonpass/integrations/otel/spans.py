@@ -12,7 +12,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from batonpass.core import events as ev
+from batonpass.core.log import events as ev
 from batonpass.core.messages import TRANSFER_TOOL
 
 

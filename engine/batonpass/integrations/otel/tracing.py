@@ -12,8 +12,8 @@ from opentelemetry import trace
 from opentelemetry.context import Context
 
 from batonpass.core.errors import TeamError
-from batonpass.core.events import Event
-from batonpass.core.tools import ToolContext
+from batonpass.core.log.events import Event
+from batonpass.core.team.tools import ToolContext
 from batonpass.integrations.otel.spans import Span, spans_of
 from batonpass.runtime.hooks import Hooks
 

@@ -13,8 +13,8 @@ from temporalio.client import Client
 from temporalio.exceptions import ApplicationError
 from temporalio.worker import Worker
 
-from batonpass.core.commands import Command, Resume
 from batonpass.core.errors import CommandRefused, TeamError
+from batonpass.core.log.commands import Command, Resume
 from batonpass.core.text import explain
 from batonpass.integrations.temporal.workflow import EXPIRE, PLAY, Conversation, Order, Receipt
 from batonpass.runtime.result import RunFailed

@@ -9,8 +9,8 @@ from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 from temporalio.service import RPCError
 
-from batonpass.core.commands import Command, as_command
 from batonpass.core.errors import BatonpassError, CommandRefused, StoreError, TeamError
+from batonpass.core.log.commands import Command, as_command
 from batonpass.integrations.temporal.activities import COMMANDS, TASK_QUEUE, require_shared_store
 from batonpass.integrations.temporal.workflow import (
     RENEWING,

@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from batonpass.core.events import Position
-from batonpass.core.state import Answer, Frame, State
+from batonpass.core.log.events import Position
+from batonpass.core.machine.state import Answer, Frame, State
 from batonpass.testing.proof.pattern_probe import PatternProbes
 from batonpass.testing.proof.plan import Plan
 

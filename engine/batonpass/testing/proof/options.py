@@ -4,21 +4,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from batonpass.core import effects as fx
-from batonpass.core.commands import Approve, Command, Reject, Resume
-from batonpass.core.context import Summary
 from batonpass.core.errors import ModelError
-from batonpass.core.events import Call
-from batonpass.core.menu import call_id, menu_for
+from batonpass.core.log.commands import Approve, Command, Reject, Resume
+from batonpass.core.log.events import Call
+from batonpass.core.machine import effects as fx
+from batonpass.core.machine.menu import call_id, menu_for
+from batonpass.core.machine.state import Frame, State, pending
 from batonpass.core.messages import TRANSFER_TOOL, Reply
-from batonpass.core.state import Frame, State, pending
-from batonpass.core.team import Team
+from batonpass.core.team.compiled import CompiledTeam
+from batonpass.core.team.context import Summary
 from batonpass.runtime.hooks import Refuse
 from batonpass.runtime.runner import Runner
 from batonpass.testing.proof.plan import Plan
 from batonpass.testing.proof.replies import Batch, Replies
-from batonpass.testing.samples import answer_for
-from batonpass.testing.steps import Step, asked, calls_of, command_of
+from batonpass.testing.simulation.samples import answer_for
+from batonpass.testing.simulation.steps import Step, asked, calls_of, command_of
 
 # The cheapest counterexample is the one reported. A guess may not replay, so it is a last resort.
 USUAL, UNUSUAL, GUESS, OVERRIDE = 1000, 1001, 10**6, 10**12
@@ -33,7 +33,7 @@ class Expiry:
 
 
 class Option(NamedTuple):
-    input: Command | fx.Report | Expiry
+    input: Command | fx.EffectResult | Expiry
     step: Step
     cost: int = USUAL
     reply: Reply | Exception | None = None
@@ -47,9 +47,9 @@ CRASH = Option(Resume(), Step("crash"), 2 * UNUSUAL)
 class Options:
     """`bounded` is set once some agent's replies were tried only up to `plan.calls` calls."""
 
-    def __init__(self, runner: Runner, team: Team, plan: Plan, give_back_to: bool) -> None:
+    def __init__(self, runner: Runner, team: CompiledTeam, plan: Plan, give_back_to: bool) -> None:
         self.bounded = False
-        self._team, self._plan, self._hooks = team, plan, runner._setup.hooks
+        self._team, self._plan, self._hooks = team, plan, runner._config.hooks
         self._override = UNUSUAL if give_back_to else OVERRIDE
         self._replies: dict[object, Replies] = {}
         self._answers = {name: answer_for(agent.output) for name, agent in team.agents.items()}
@@ -134,15 +134,15 @@ class Options:
         step, answer = Step("answer", name, nth=nth), self._answers[name]
         for batch in self._batches(state, frame):
             calls = tuple(
-                wish.call.model_copy(update={"id": call_id(frame.asked, index)})
-                for index, wish in enumerate(batch)
+                candidate.call.model_copy(update={"id": call_id(frame.asked, index)})
+                for index, candidate in enumerate(batch)
             )
-            gated = tuple(said for wish in batch for said in wish.gated)
+            gated = tuple(said for candidate in batch for said in candidate.gated)
             yield Option(
                 fx.ModelAnswered(id, {}, calls=calls),
                 Step("answer", name, nth=nth, gated=gated) if any(gated) else step,
                 USUAL + len(batch) - 1,
-                Reply(calls=tuple(wish.written for wish in batch)),
+                Reply(calls=tuple(candidate.written for candidate in batch)),
             )
         yield Option(fx.ModelAnswered(id, {}, answer), step, USUAL, Reply(answer))
         # Where no pattern sees the outcome, the core treats an empty answer as it does a failure.

@@ -6,12 +6,12 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from batonpass.core.events import VisitStatus
-from batonpass.core.pattern import Fork, Move, Outcome, Pattern, Pop, Push, Replace, Visit
-from batonpass.core.team import Team, branches
+from batonpass.core.log.events import VisitStatus
+from batonpass.core.team.compiled import CompiledTeam, branches
+from batonpass.core.team.pattern import Fork, Move, Outcome, Pattern, Pop, Push, Replace, Visit
 from batonpass.testing.proof.choices import Choices
 from batonpass.testing.proof.spying import Spy, attempt
-from batonpass.testing.samples import ANSWER, answer_for
+from batonpass.testing.simulation.samples import ANSWER, answer_for
 
 MAX_QUESTIONS = 2000
 STATUSES: tuple[VisitStatus, ...] = ("ok", "empty", "failed", "stopped")
@@ -30,7 +30,7 @@ class PatternProbes:
     and `outputs` hold every answer that a pattern was shown, and so may have kept in its state.
     """
 
-    def __init__(self, team: Team, choices: Choices) -> None:
+    def __init__(self, team: CompiledTeam, choices: Choices) -> None:
         self.choices = choices
         self.joins = False
         self.guessing = True
@@ -53,7 +53,7 @@ class PatternProbes:
                     outcome = Outcome(text, status, seat.name, output)
                     self.outcomes.setdefault(member, {})[status, seat.name] = outcome
 
-    def attach(self, team: Team) -> None:
+    def attach(self, team: CompiledTeam) -> None:
         team.judge = lambda predicate, outcome: self.choices.test()
         for seat in team.seats.values():
             probes: Any = tuple(_Probe(pattern, self) for pattern in seat.patterns)

@@ -22,9 +22,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from batonpass.core.events import Event
-from batonpass.core.rules import Broken
-from batonpass.core.team import Team
+from batonpass.core.log.events import Event
+from batonpass.core.team.compiled import CompiledTeam
+from batonpass.core.team.rules import Broken
 from batonpass.testing.proof.rule_probe import RuleProbe
 
 # What the calls of a reply can cause before the model is asked again.
@@ -49,7 +49,7 @@ class Plan:
 
 
 def plan_for(
-    team: Team, probes: Sequence[RuleProbe], plain: bool, joins: bool, least: int | None
+    team: CompiledTeam, probes: Sequence[RuleProbe], plain: bool, joins: bool, least: int | None
 ) -> Plan:
     calls = least or 2
     noticed: set[tuple[str, str]] = set()

@@ -6,8 +6,8 @@ from functools import cache
 from typing import Any
 
 from batonpass.core.errors import TeamError
-from batonpass.core.events import Event
-from batonpass.core.rules import Broken, Rule, step
+from batonpass.core.log.events import Event
+from batonpass.core.team.rules import Broken, Rule, step
 from batonpass.testing.proof.spying import Read, Spy, attempt
 
 # The fields whose every value the search tries. Of all others it tries only one.

@@ -9,13 +9,13 @@ from itertools import count
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from batonpass.core.agent import Agent
-from batonpass.core.decide import decide, initial
-from batonpass.core.events import Event
-from batonpass.core.limits import Limits
-from batonpass.core.rules import Broken, Rule, step
-from batonpass.core.state import State
-from batonpass.core.team import Team
+from batonpass.core.log.events import Event
+from batonpass.core.machine.decide import decide, initial
+from batonpass.core.machine.state import State
+from batonpass.core.team.agent import Agent
+from batonpass.core.team.compiled import CompiledTeam
+from batonpass.core.team.limits import Limits
+from batonpass.core.team.rules import Broken, Rule, step
 from batonpass.runtime.runner import Runner
 from batonpass.testing.auditing import Violation
 from batonpass.testing.proof.choices import AnyBound, Tape
@@ -23,8 +23,8 @@ from batonpass.testing.proof.fingerprint import fingerprint
 from batonpass.testing.proof.options import CRASH, GUESS, OVERRIDE, Expiry, Option, Options
 from batonpass.testing.proof.pattern_probe import PatternProbes
 from batonpass.testing.proof.plan import Plan
-from batonpass.testing.standins import plain_agent, recast
-from batonpass.testing.steps import Beat, Step
+from batonpass.testing.simulation.standins import plain_agent, recast
+from batonpass.testing.simulation.steps import PlayedStep, Step
 
 UNLIMITED = 10**9
 COUNTERS = ("model_calls", "transfers", "tool_calls", "steps_per_visit")
@@ -41,7 +41,7 @@ class Path(NamedTuple):
 class Found(NamedTuple):
     """A violation on paper. With `override`, it needs a person to choose the next owner."""
 
-    beats: list[Beat]
+    history: list[PlayedStep]
     violation: Violation
     override: bool
 
@@ -141,26 +141,26 @@ class Search:
             elif event.type == "transferred" and event.kind != "takeover":
                 self.agents.add(event.target)
 
-    def _retrace(self, path: Path | None) -> list[Beat]:
+    def _retrace(self, path: Path | None) -> list[PlayedStep]:
         way = []
         while path:
             way.append(path)
             path = path.before
-        state, beats = initial(self._team), []
+        state, history = initial(self._team), []
         for _, option, tape in reversed(way):
             events, state = self._decide(state, option, tape)
             taken = option.step
             if option is CRASH:
-                beats.append(Beat(taken, None, []))
+                history.append(PlayedStep(taken, None, []))
                 taken = Step("resume")
             tests = tuple(self._choices.tests)
-            beats.append(Beat(replace(taken, tests=tests), option.reply, events))
-        return beats
+            history.append(PlayedStep(replace(taken, tests=tests), option.reply, events))
+        return history
 
-    def _team_for(self, runner: Runner, enforced: Sequence[Rule[Any]]) -> Team:
+    def _team_for(self, runner: Runner, enforced: Sequence[Rule[Any]]) -> CompiledTeam:
         """The runner's team, with any limit free to be reached at any time, or never."""
         limits, plan = runner.limits, self.plan
-        team = Team(runner.team, limits, enforced, runner.approval_expiry)
+        team = CompiledTeam(runner.team, limits, enforced, runner.approval_expiry)
         recast(team, self._cast)
         self._patterns.attach(team)
         self._patterns.guessing = not plan.exact

@@ -1,0 +1,1 @@
+"""What is written down: events, commands, and the records and frozen values inside them."""

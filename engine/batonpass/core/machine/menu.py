@@ -1,0 +1,202 @@
+"""What an active agent may call. One menu gives both the schemas and the check on a reply."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_json
+
+from batonpass.core.errors import listed
+from batonpass.core.log.events import Call
+from batonpass.core.log.frozen import assemble, blank, freeze
+from batonpass.core.machine.state import Frame
+from batonpass.core.messages import TRANSFER_TOOL, ToolCall, ToolSpec
+from batonpass.core.team.compiled import ASK_TOOL, Edge, Seat
+from batonpass.core.team.context import Brief
+from batonpass.core.team.pattern import Action, Push
+from batonpass.core.team.signature import schema_of
+from batonpass.core.text import clip, explain, parse_object
+
+MAX_CALLS = 1000
+NOTHING = freeze({})
+ASK = Action(ASK_TOOL, "Ask the user a question, and go on with their answer.", "question")
+TASK = {"type": "string", "description": "What they should do, with all that they need to know."}
+
+
+def call_id(seq: int, index: int) -> str:
+    """Unique in a conversation, and nine letters or digits, which every provider accepts."""
+    return f"{seq:06x}{index:03x}"
+
+
+def is_open(edge: Edge, frame: Frame) -> bool:
+    """A visit cannot leave the pattern that it must return to, nor a branch change the owner."""
+    return not frame.parallel if edge.target.human else edge.depth >= frame.depth
+
+
+def menu_for(seat: Seat, frame: Frame, disabled: tuple[str, ...] = ()) -> Menu:
+    key = (frame.depth, frame.parallel, frame.position.allowed, disabled)
+    menu: Menu | None = seat.menus.get(key)
+    if menu is None:
+        if len(seat.menus) > 256:
+            seat.menus.clear()
+        menu = seat.menus[key] = Menu(seat, frame, disabled)
+    return menu
+
+
+class Menu:
+    def __init__(self, seat: Seat, frame: Frame, disabled: tuple[str, ...]) -> None:
+        assert seat.agent
+        allowed = frame.position.allowed
+        self.tools = {
+            name: tool
+            for name, tool in seat.agent._tools.items()
+            if allowed is None or name in allowed
+        }
+        edges = {n: e for n, e in seat.edges.items() if is_open(e, frame) and n not in disabled}
+        self.edges = edges
+        self.targets = tuple(edges)
+        self.named = {name: edge for name, edge in edges.items() if not edge.tool}
+        self.as_tools = {edge.tool: edge for edge in edges.values() if edge.tool}
+        self.actions = {
+            name: action for name, (depth, action) in seat.actions.items() if depth > frame.depth
+        }
+        if seat.agent.asks_user and not frame.parallel:
+            self.actions[ASK_TOOL] = ASK
+        specs = (
+            *(tool.spec for tool in self.tools.values()),
+            *([_transfer_spec(self.named)] if self.named else []),
+            *(_member_spec(name, edge) for name, edge in self.as_tools.items()),
+            *map(_action_spec, self.actions.values()),
+        )
+        self.specs = tuple(replace(spec, parameters=freeze(spec.parameters)) for spec in specs)
+
+    def read(self, id: str, written: ToolCall) -> tuple[Call, dict[str, Any]]:
+        """The call as the log records it, and a tool's validated keyword arguments.
+
+        A mistake never raises: it becomes the call's `problem`.
+        """
+        name = clip(written.name, 200)
+        moves = name == TRANSFER_TOOL or name in self.as_tools
+        found = blank(Call)
+        found.update(id=id, name=name, arguments=NOTHING, kind="transfer" if moves else "tool")
+        bound: dict[str, Any] = {}
+        try:
+            found["arguments"] = arguments = freeze(parse_object(written.arguments))
+        except ValueError as error:
+            found["raw"] = clip(written.arguments)
+            found["problem"] = f"The arguments are not a JSON object ({error}). Send them again."
+            return assemble(Call, found), bound
+        try:
+            if name in self.tools:
+                bound = self.tools[name].bind(to_json(arguments).decode())
+                found["changed"] = freeze(_coerced(arguments, bound))
+            elif name in self.as_tools:
+                _text(arguments, "task", required=not self.as_tools[name].packet)
+                found.update(read_transfer(self.as_tools[name], arguments))
+            elif name == TRANSFER_TOOL and self.named:
+                found.update(read_transfer(self._edge(arguments.get("agent_name")), arguments))
+            elif name in self.actions:
+                action = self.actions[name]
+                value = _text(arguments, action.argument, required=True)
+                if action.choices and value not in action.choices:
+                    raise ValueError(f"{action.argument} must be one of {listed(action.choices)}.")
+                found["value"] = value
+                found["kind"] = "question" if action is ASK else "action"
+            else:
+                tools = listed(spec.name for spec in self.specs)
+                found["problem"] = f"You have no tool named {name!r}. Your tools: {tools}."
+        except ValueError as error:
+            found["problem"] = f"Bad arguments for {name}: {explain(error)}"
+        return assemble(Call, found), bound
+
+    def _edge(self, name: object) -> Edge:
+        if not isinstance(name, str) or name not in self.named:
+            raise ValueError(f"agent_name must be one of {listed(self.named)}, not {name!r}.")
+        return self.named[name]
+
+
+def read_transfer(edge: Edge, arguments: dict[str, Any]) -> dict[str, Any]:
+    """The fields of a `Call` along `edge`. Raises `ValueError`; ignores unknown keys."""
+    task = _text(arguments, "task", required=False)
+    found = {"target": edge.move.member, "value": task, "gated": edge.target.member.approval}
+    if edge.packet and edge.target.entry.agent:
+        payload = edge.packet.payload
+        given = {key: arguments[key] for key in _fields(payload) if key in arguments}
+        if issubclass(payload, Brief) and task:
+            given.setdefault("goal", task)
+        packet = parse_object(payload.model_validate_json(to_json(given)).model_dump_json())
+        tools = edge.target.entry.agent._tools
+        allowed = packet.get("allowed_actions") or []
+        if not isinstance(allowed, list) or any(str(name) not in tools for name in allowed):
+            raise ValueError(f"allowed_actions may name only {listed(tools)}.")
+        return {**found, "packet": freeze(packet)}
+    return found
+
+
+def _text(arguments: dict[str, Any], key: str, required: bool) -> str | None:
+    value = arguments.get(key)
+    if isinstance(value, str) and value.strip():
+        return value
+    if required or not isinstance(value, str | None):
+        raise ValueError(f"{key} must be text, and not empty.")
+    return None
+
+
+def _coerced(arguments: dict[str, Any], bound: dict[str, Any]) -> dict[str, Any] | None:
+    """Rules and approvers must see 500 where the model wrote "500" and the tool gets a number."""
+    numbers = {
+        key: bound[key]
+        for key, value in arguments.items()
+        if isinstance(value, str) and type(bound.get(key)) in (int, float, bool)
+    }
+    return {**arguments, **numbers} if numbers else None
+
+
+def _about(edge: Edge) -> str:
+    member = edge.target.member
+    text = member.who.description if member.description is None else member.description
+    if edge.packet and edge.target.entry.agent:
+        text += f" Sees only what you pass in {', '.join(_fields(edge.packet.payload))}."
+        if "allowed_actions" in edge.packet.payload.model_fields:
+            text += f" Its tools: {listed(edge.target.entry.agent._tools)}."
+    return text.strip()
+
+
+def _fields(payload: type[BaseModel]) -> list[str]:
+    return [field.alias or name for name, field in payload.model_fields.items()]
+
+
+def _transfer_spec(edges: dict[str, Edge]) -> ToolSpec:
+    lines = ["Pass the work to another agent. The choices:"]
+    for name, edge in edges.items():
+        returns = isinstance(edge.move, Push) and not edge.target.human
+        effect = "answers you, and you go on" if returns else "takes over from you"
+        lines.append(f"- {name} ({effect}): {_about(edge)}".removesuffix(": "))
+    properties: dict[str, Any] = {"agent_name": {"type": "string", "enum": [*edges]}, "task": TASK}
+    schema = _object(properties, ["agent_name"])
+    for edge in edges.values():
+        if edge.packet:
+            payload = schema_of(edge.packet.payload)
+            for key, field in payload.get("properties", {}).items():
+                if properties.setdefault(key, field) != field:
+                    properties[key] = {"anyOf": [properties[key], field]}
+            if "$defs" in payload:
+                schema.setdefault("$defs", {}).update(payload["$defs"])
+    return ToolSpec(TRANSFER_TOOL, "\n".join(lines), schema)
+
+
+def _member_spec(name: str, edge: Edge) -> ToolSpec:
+    schema = schema_of(edge.packet.payload) if edge.packet else _object({"task": TASK}, ["task"])
+    return ToolSpec(name, _about(edge) or f"Give {edge.move.member} a task.", schema)
+
+
+def _action_spec(action: Action) -> ToolSpec:
+    value = {"type": "string", **({"enum": [*action.choices]} if action.choices else {})}
+    schema = _object({action.argument: value}, [action.argument])
+    return ToolSpec(action.name, action.description, schema)
+
+
+def _object(properties: dict[str, Any], required: list[str]) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": required}

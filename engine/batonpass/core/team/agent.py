@@ -1,0 +1,105 @@
+"""Who can hold a conversation: an agent or a person."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from batonpass.core.errors import TeamError
+from batonpass.core.messages import Model
+from batonpass.core.team.context import Isolated, Packet, Policy, Shared, Summary, Window
+from batonpass.core.team.limits import Budget
+from batonpass.core.team.tools import Tool, ToolContext, tool
+from batonpass.core.text import check_name, is_name
+
+
+@dataclass(frozen=True, eq=False)
+class Agent:
+    """A model with instructions and tools.
+
+    Args:
+        name: Any printable text. Other agents transfer to it by this name.
+        description: What it is for, as told to the agents that can transfer to it.
+        instructions: Text, or a function of a `ToolContext` that gives it.
+        model: Its own model; the runner's by default.
+        tools: Plain functions, sync or async, or results of `tool`.
+        context: What it is shown: a policy, or a function that says which events to keep.
+        output: A pydantic model that its final answer must match.
+        asks_user: Whether it has `ask_user`, to put a question to the user and then go on.
+        budget: What one visit may spend.
+    """
+
+    name: str
+    _: KW_ONLY
+    description: str = ""
+    instructions: str | Callable[[ToolContext[Any]], str | Awaitable[str]] = field(
+        default="", repr=False
+    )
+    model: Model | None = field(default=None, repr=False)
+    tools: Sequence[Callable[..., Any]] = field(default=(), repr=False)
+    context: Policy | None = None
+    output: type[BaseModel] | None = None
+    asks_user: bool = False
+    budget: Budget | None = None
+    _tools: dict[str, Tool[..., Any]] = field(init=False, repr=False, default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_name("Agent", self.name)
+        if self.model is not None:
+            check_model(f"Agent {self.name!r}", self.model)
+        if callable(self.tools):
+            self._refuse("tools takes a list. Write tools=[function].")
+        if isinstance(self.context, type) or not (
+            isinstance(self.context, Shared | Isolated | Window | Summary | Packet | None)
+            or callable(self.context)
+        ):
+            self._refuse("context takes a policy such as Isolated(), or a function of an event.")
+        if self.output is not None and not (
+            isinstance(self.output, type) and issubclass(self.output, BaseModel)
+        ):
+            self._refuse("output takes a pydantic model class.")
+        for function in self.tools:
+            made = function if isinstance(function, Tool) else tool(function)
+            if made.name in self._tools:
+                self._refuse(f"two tools are named {made.name!r}. Rename one with tool(name=...).")
+            self._tools[made.name] = made
+        object.__setattr__(self, "tools", tuple(self._tools.values()))
+
+    def _refuse(self, problem: str) -> None:
+        raise TeamError(f"Agent {self.name!r}: {problem}")
+
+
+@dataclass(frozen=True)
+class Human:
+    """A person as a transfer target. No model is called until they give the conversation back."""
+
+    name: str
+    _: KW_ONLY
+    description: str = "A person, for what no agent can handle."
+
+    def __post_init__(self) -> None:
+        check_name("Human", self.name)
+
+
+def check_model(where: str, model: object) -> None:
+    if isinstance(model, type) or not (
+        hasattr(model, "respond") and is_name(getattr(model, "name", None))
+    ):
+        fix = f"OpenAIModel({model!r})" if isinstance(model, str) else "FunctionModel(function)"
+        raise TeamError(f"{where}: {model!r} is not a model. Did you mean model={fix}?")
+
+
+class Evidence(BaseModel):
+    """One thing that supports a `Finding`, and where it came from."""
+
+    claim: str
+    source: str
+
+
+class Finding(BaseModel):
+    """A ready `output` for members whose answers a lead must weigh against each other."""
+
+    conclusion: str
+    evidence: list[Evidence] = []
+    uncertainty: str = Field(default="", description="What is unknown or could make this wrong.")

@@ -1,0 +1,257 @@
+"""A team as the engine uses it: every place that an agent can be in, and the edges from there."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from pydantic import BaseModel
+
+from batonpass.core.errors import TeamError, suggest
+from batonpass.core.log.events import Position
+from batonpass.core.machine.state import Answer
+from batonpass.core.team.agent import Agent, Human
+from batonpass.core.team.context import Packet
+from batonpass.core.team.limits import Limits
+from batonpass.core.team.pattern import (
+    Action,
+    Fork,
+    Member,
+    Outcome,
+    Pattern,
+    Predicate,
+    Push,
+    Replace,
+)
+from batonpass.core.team.rules import Rule, checked_rules
+from batonpass.core.team.tools import TOOL_NAME, check_tool_name
+
+MAX_DEPTH = 32
+ASK_TOOL = "ask_user"
+
+Path = tuple[str, ...]
+
+
+@dataclass(eq=False, slots=True)
+class Seat:
+    """One place in the team. `patterns` holds those around it, outermost first.
+
+    Control that arrives here lands at `entry`: the seat itself, or a pattern's first agent.
+    """
+
+    path: Path
+    member: Member
+    patterns: tuple[Pattern, ...]
+    agent: Agent | None
+    position: Position
+    entry: Seat = field(init=False)
+    next_turn: Seat = field(init=False)
+    edges: dict[str, Edge] = field(default_factory=dict)
+    actions: dict[str, tuple[int, Action]] = field(default_factory=dict)
+    menus: dict[object, Any] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return self.member.who.name
+
+    @property
+    def human(self) -> bool:
+        return isinstance(self.member.who, Human)
+
+
+@dataclass(frozen=True, slots=True)
+class Edge:
+    """A transfer that the pattern at `depth` offers. `tool` is set if it is a tool of its own."""
+
+    depth: int
+    move: Push | Replace
+    target: Seat
+    tool: str | None = None
+
+    @property
+    def packet(self) -> Packet | None:
+        agent = self.target.entry.agent
+        return agent.context if agent and isinstance(agent.context, Packet) else None
+
+
+class CompiledTeam:
+    """Everything that `decide` needs besides the state. Building one checks that it can work."""
+
+    def __init__(
+        self,
+        root: Agent | Pattern,
+        limits: Limits,
+        rules: Iterable[Rule[Any]] = (),
+        approval_expiry: float | None = None,
+    ) -> None:
+        if not isinstance(root, Agent | Pattern):
+            raise TeamError(f"{root!r} is not a team. Pass an Agent, or a pattern such as Handoff.")
+        self.limits = limits
+        self.rules = checked_rules(rules)
+        self.approval_expiry = approval_expiry
+        self.judge: Callable[[Predicate, Outcome], bool] = lambda test, got: bool(test(got))
+        self.seats: dict[Path, Seat] = {}
+        self.agents: dict[str, Agent] = {}
+        self.humans: dict[str, Seat] = {}
+        self.owners: dict[Path, Seat] = {}  # the seats that can get a user's message
+        self.entry = self._seat((), Member(root), (), owner=True).entry
+        for seat in self.seats.values():
+            seat.next_turn = self._next_turn(seat)
+            if seat.agent:
+                self._connect(seat, seat.agent)
+        self.tools = tuple(dict.fromkeys(n for a in self.agents.values() for n in a._tools))
+        self.conditional = any(seat.member.enabled for seat in self.seats.values())
+        self.budgeted = any(agent.budget for agent in self.agents.values())
+        self._check_tool_transfers()
+        self.check_rules(self.rules)
+
+    def outcome(self, answer: Answer) -> Outcome:
+        """An answer as patterns see it."""
+        assert answer.status != "invalid" and answer.status != "refused"
+        typed = answer.status == "ok" and not answer.action
+        output = self.output(answer.author, answer.text) if typed else None
+        return Outcome(answer.text, answer.status, answer.author, output, answer.action)
+
+    def output(self, author: str, text: str) -> BaseModel | None:
+        """`text` as the `output` type of its author, if it has one and the text is of it."""
+        agent = self.agents.get(author)
+        try:
+            return agent.output.model_validate_json(text) if agent and agent.output else None
+        except ValueError:
+            return None
+
+    def edge(self, seat: Seat, name: str, by_tool: bool) -> Edge | None:
+        """The way from `seat` to `name`. A tool can also reach any person of the team."""
+        if name not in seat.edges and by_tool and name in self.humans:
+            return Edge(len(seat.path), Replace(name, "handoff"), self.humans[name])
+        return seat.edges.get(name)
+
+    def check_rules(self, rules: Iterable[Rule[Any]]) -> None:
+        """A rule about a name that the team lacks would hold whatever happened, so refuse it."""
+        tools = set(self.tools)
+        agents = {seat.name for seat in self.seats.values() if not _is_container(seat)}
+        for rule in rules:
+            for kind, names, known in (("tool", rule.tools, tools), ("agent", rule.agents, agents)):
+                for name in sorted(set(names) - known):
+                    hint = suggest(name, sorted(known))
+                    raise TeamError(f"Rule {rule.name}: the team has no {kind} {name!r}. {hint}")
+
+    def _seat(self, path: Path, member: Member, around: tuple[Pattern, ...], owner: bool) -> Seat:
+        if len(path) > MAX_DEPTH:
+            raise TeamError(f"Patterns nest over {MAX_DEPTH} deep at {path[-1]!r}. Flatten them.")
+        who = member.who
+        agent = who if isinstance(who, Agent) else None
+        seat = self.seats[path] = Seat(path, member, around, agent, Position(path=path))
+        seat.entry = seat
+        if isinstance(who, Pattern):
+            seat.patterns = (*around, who)
+            self._seat_members(seat, who, owner)
+        else:
+            known = self.agents.get(who.name) or (self.humans.get(who.name) and Human)
+            if known not in (None, agent or Human):
+                raise TeamError(f"Two different members are named {who.name!r}. Rename one.")
+            if agent:
+                self.agents[who.name] = agent
+            else:
+                self.humans.setdefault(who.name, seat)
+        if owner and seat.entry is seat and not seat.human:
+            self.owners[path] = seat
+        return seat
+
+    def _seat_members(self, seat: Seat, pattern: Pattern, owner: bool) -> None:
+        start = pattern.start()
+        first = [name for name, _ in branches(start)] if isinstance(start, Fork) else [start]
+        moves = [move for name in pattern.members for move in pattern.transfers(name)]
+        later = [after for name in pattern.members for after in pattern.successors(name)]
+        for name in (*first, *later, *(move.member for move in moves)):
+            pattern.require("a move", name)
+        for name in first:
+            if isinstance(pattern.members[name].who, Human):
+                pattern.refuse(f"it cannot start with the person {name!r}. Start with an agent.")
+        for name in (*later, *(first if isinstance(start, Fork) else ())):
+            if pattern.members[name].approval or pattern.members[name].enabled:
+                pattern.refuse(
+                    f"it moves to {name!r} by itself, so approval= and enabled= could not hold. "
+                    "Remove them, and gate that member's tools instead."
+                )
+        # A turn never opens with a member that owes a return, or in the middle of a workflow.
+        openers = {*first, *map(pattern.next_turn, pattern.members)}
+        openers.update(move.member for move in moves if isinstance(move, Replace))
+        for name, member in pattern.members.items():
+            can_own = owner and name in openers and not isinstance(start, Fork)
+            self._seat((*seat.path, name), member, seat.patterns, can_own)
+        if isinstance(start, Fork):
+            if not first:
+                pattern.refuse("it forks to nobody. Name one or more members.")
+            memory = (*[None] * len(seat.path), start.state)
+            seat.position = Position(path=seat.path, memory=memory, branches=branches(start))
+        else:
+            seat.entry = self.seats[(*seat.path, start)].entry
+
+    def _next_turn(self, seat: Seat) -> Seat:
+        for depth, pattern in enumerate(seat.patterns):
+            around = self.seats[seat.path[:depth]]
+            if around.entry is around or around is seat:
+                return around.entry
+            name = pattern.require("next_turn", pattern.next_turn(seat.path[depth]))
+            if name != seat.path[depth]:
+                return self.seats[(*around.path, name)].entry
+        return seat
+
+    def _connect(self, seat: Seat, agent: Agent) -> None:
+        for depth in reversed(range(len(seat.path))):
+            pattern, name = seat.patterns[depth], seat.path[depth]
+            for move in pattern.transfers(name):
+                target = self.seats[(*seat.path[:depth], move.member)]
+                as_tool = isinstance(move, Push) and move.as_tool
+                tool = target.member.tool_name or tool_name(move.member) if as_tool else None
+                if move.member not in (name, agent.name):
+                    seat.edges.setdefault(move.member, Edge(depth, move, target, tool))
+            for action in pattern.actions(name):
+                check_tool_name(action.name)
+                seat.actions.setdefault(action.name, (depth, action))
+            if not pattern.leads(name) or self.seats[seat.path[:depth]].position.branches:
+                break
+        names = [*agent._tools, *seat.actions, *(e.tool for e in seat.edges.values() if e.tool)]
+        names += [ASK_TOOL] * agent.asks_user
+        for name in sorted(name for name in names if names.count(name) > 1):
+            raise TeamError(
+                f"Agent {agent.name!r} would have two tools named {name!r}. Rename one with "
+                "tool(name=...) or Member(..., tool_name=...)."
+            )
+
+    def _check_tool_transfers(self) -> None:
+        reach = {name: dict.fromkeys(self.humans) for name in self.agents}
+        for seat in self.seats.values():
+            if seat.agent:
+                reach[seat.name].update(dict.fromkeys(seat.edges))
+        for agent in self.agents.values():
+            for tool in agent._tools.values():
+                for name in sorted(set(tool.transfers) - set(reach[agent.name])):
+                    raise TeamError(
+                        f"Tool {tool.name!r} transfers to {name!r}, which is neither a target of "
+                        f"{agent.name!r} nor a Human of the team. "
+                        + suggest(name, reach[agent.name])
+                    )
+
+
+def branches(fork: Fork) -> tuple[tuple[str, str | None], ...]:
+    return tuple((m, None) if isinstance(m, str) else (m[0], m[1]) for m in fork.members)
+
+
+def tool_name(name: str) -> str:
+    """A member's name as one that providers accept for a tool."""
+    if TOOL_NAME.fullmatch(name):
+        return name
+    plain = re.sub(r"[^A-Za-z0-9-]+", "_", name).strip("_")
+    if name.isascii() and TOOL_NAME.fullmatch(plain):
+        return plain
+    return f"{plain[:50] or 'agent'}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
+def _is_container(seat: Seat) -> bool:
+    """Whether the seat is a pattern that control only passes through."""
+    return seat.entry is not seat

@@ -1,0 +1,261 @@
+"""The Pattern protocol: a pure strategy that answers questions with moves.
+
+A pattern is asked about its own members, by name. The innermost pattern is asked first, and a
+`Pop` passes the question outward until it reaches the caller or the user.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, NoReturn, TypeAlias
+
+from pydantic import BaseModel
+
+from batonpass.core.errors import TeamError, suggest
+from batonpass.core.log.events import VisitStatus
+from batonpass.core.team.agent import Agent, Human
+from batonpass.core.team.tools import ToolContext, check_tool_name
+from batonpass.core.text import check_name
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How a visit ended. `text` is the answer, or the reason why there is none.
+
+    `author` is the agent whose words these are, `output` their typed form if it has one, and
+    `action` the pattern's action that ended the visit, if any.
+    """
+
+    text: str
+    status: VisitStatus = "ok"
+    author: str = ""
+    output: BaseModel | None = None
+    action: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        """Whether there is an answer."""
+        return self.status == "ok"
+
+
+Predicate: TypeAlias = Callable[[Outcome], object]
+
+
+@dataclass(frozen=True, slots=True)
+class Visit:
+    """What a pattern knows when it is asked for a move.
+
+    `state` is the pattern's own JSON data: None at first, and kept until the pattern finishes.
+    `retried` says whether this visit was already sent a `Retry`. `returns` holds the latest
+    outcome of each member that this visit has delegated to.
+    """
+
+    member: str
+    state: Any
+    retried: bool
+    returns: Mapping[str, Outcome]
+    _judge: Callable[[Predicate, Outcome], bool] = field(repr=False)
+
+    def test(self, predicate: Predicate, outcome: Outcome) -> bool:
+        """`predicate(outcome)`. Branch on an answer through this, so `check` can try both ways."""
+        return self._judge(predicate, outcome)
+
+
+@dataclass(frozen=True, slots=True)
+class Push:
+    """A delegation: `member` works, then control returns to the caller.
+
+    With `as_tool` the member is a tool of its own and starts with an empty context. Up to
+    `concurrency` delegations of one reply run at once.
+    """
+
+    member: str
+    _: KW_ONLY
+    as_tool: bool = False
+    concurrency: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Replace:
+    """`member` takes over, and inherits the return address. `state` replaces the pattern's own.
+
+    A `step` hands on the answer that was just given; the other kinds do not.
+    """
+
+    member: str
+    kind: Literal["step", "handoff", "route", "fallback"] = "step"
+    _: KW_ONLY
+    task: str | None = None
+    state: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class Fork:
+    """Run `members` at once, each a name or a (name, task) pair; then `joined` is asked."""
+
+    members: Sequence[str | tuple[str, str]]
+    _: KW_ONLY
+    state: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class Pop:
+    """The pattern is done. `outcome` goes to the next pattern out, the caller or the user."""
+
+    outcome: Outcome
+
+
+@dataclass(frozen=True, slots=True)
+class Retry:
+    """Set the answer aside and ask the same agent again, with `note`."""
+
+    note: str
+
+
+Move: TypeAlias = Replace | Fork | Pop | Retry
+
+
+@dataclass(frozen=True, slots=True)
+class Action:
+    """A tool with one text `argument` that ends the visit. `finished` gets it as the outcome."""
+
+    name: str
+    description: str
+    argument: str
+    choices: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Member:
+    """Stands in a pattern for `who`, with terms on the transfers that reach it.
+
+    Args:
+        description: Replaces the member's own.
+        tool_name: Its name as a tool, under `Supervisor(mode="tool")`.
+        enabled: A function of a `ToolContext`. While it is false, the member is not a target.
+        approval: Whether a person must approve each transfer to it.
+    """
+
+    who: Agent | Human | Pattern
+    _: KW_ONLY
+    description: str | None = None
+    tool_name: str | None = None
+    enabled: Callable[[ToolContext[Any]], bool | Awaitable[bool]] | None = None
+    approval: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.who, Agent | Human | Pattern):
+            raise TeamError(f"{self.who!r} cannot be a member. Use an Agent, a Human or a pattern.")
+        if self.tool_name is not None:
+            check_tool_name(self.tool_name)
+        if not isinstance(self.approval, bool):
+            raise TeamError(f"Member {self.name!r}: approval must be True or False.")
+
+    @property
+    def name(self) -> str:
+        """The name of `who`."""
+        return self.who.name
+
+
+class Pattern:
+    """The base of every pattern. Override the questions that yours answers differently.
+
+    With no `lead`, the first member leads. Every method must be pure and keep nothing on `self`.
+    From `start` to `next_turn`, they are asked when a runner is built.
+    """
+
+    def __init__(
+        self,
+        members: Sequence[Teammate],
+        *,
+        lead: Teammate | None = None,
+        name: str | None = None,
+        description: str | None = None,
+    ) -> None:
+        kind = type(self).__name__
+        if not isinstance(members, Sequence) or not members:
+            raise TeamError(f"{kind} needs a list of one or more members, not {members!r}.")
+        wrapped = [_as_member(m) for m in (members if lead is None else (lead, *members))]
+        self.lead: str = wrapped[0].name
+        self.name: str = self.lead if name is None else name
+        self.description: str = wrapped[0].who.description if description is None else description
+        check_name(kind, self.name)
+        self.members: dict[str, Member] = {}
+        for member in wrapped:
+            if member.name in self.members:
+                self._refuse_twice(member.name)
+            self.members[member.name] = member
+
+    def add(self, teammate: Teammate) -> str:
+        """For a constructor: make `teammate` a member, if it is not one yet. Returns its name."""
+        member = _as_member(teammate)
+        if self.members.setdefault(member.name, member).who != member.who:
+            self._refuse_twice(member.name)
+        return member.name
+
+    def _refuse_twice(self, name: str) -> NoReturn:
+        self.refuse(f"two members are named {name!r}. Rename one, or give a pattern its own name=.")
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__} {self.name!r}"
+
+    def refuse(self, problem: str) -> NoReturn:
+        """Raise a `TeamError` that names this pattern."""
+        raise TeamError(f"{self!r}: {problem}")
+
+    def require(self, argument: str, name: str) -> str:
+        """`name` if it is a member's; otherwise a `TeamError` that suggests one."""
+        if not isinstance(name, str) or name not in self.members:
+            hint = suggest(getattr(name, "name", name), self.members)
+            self.refuse(f"{argument} names {name!r}, which is not a member. {hint}")
+        return name
+
+    def start(self) -> str | Fork:
+        """Who is active when control enters the pattern."""
+        return self.lead
+
+    def transfers(self, member: str) -> Sequence[Push | Replace]:
+        """The transfers that `member`'s model may choose from."""
+        return ()
+
+    def successors(self, member: str) -> Sequence[str]:
+        """Whom `finished` may name after `member`. Any other move is refused."""
+        return ()
+
+    def actions(self, member: str) -> Sequence[Action]:
+        """The actions that `member`'s model may take."""
+        return ()
+
+    def leads(self, member: str) -> bool:
+        """Whether `member` also has the targets that outer patterns give this pattern."""
+        return member == self.lead
+
+    def next_turn(self, member: str) -> str:
+        """Who gets the next user message, when the turn ended with `member`."""
+        return self.lead
+
+    def finished(self, visit: Visit, outcome: Outcome) -> Move:
+        """What happens when a member that owes no return has answered or failed.
+
+        A visit that a limit, a rule or a hook stops goes straight to the caller instead.
+        """
+        return Pop(outcome)
+
+    def joined(self, visit: Visit, outcomes: Sequence[tuple[str, Outcome]]) -> Move | None:
+        """What happens when a reply's delegations, or a fork's members, have all returned.
+
+        None lets the caller go on; after a fork, it makes all the answers the pattern's own.
+        """
+        return None
+
+    def speaks(self, visit: Visit) -> bool:
+        """Whether an answer now would be the pattern's own, and so may stream to the user."""
+        return True
+
+
+Teammate: TypeAlias = Agent | Human | Pattern | Member
+
+
+def _as_member(teammate: Teammate) -> Member:
+    return teammate if isinstance(teammate, Member) else Member(teammate)

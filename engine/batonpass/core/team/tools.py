@@ -1,0 +1,138 @@
+"""Turns a plain function into a tool: a name, a schema and a validator."""
+
+import hashlib
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Generic, ParamSpec, TypeVar, overload
+
+from batonpass.core.errors import TeamError, suggest
+from batonpass.core.messages import TRANSFER_TOOL, ToolSpec
+from batonpass.core.team.signature import read_signature
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Deps = TypeVar("Deps", covariant=True)
+
+TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+@dataclass(frozen=True, slots=True)
+class ToolContext(Generic[Deps]):
+    """What a tool, a hook or an instructions function knows of the turn. No model sees it."""
+
+    deps: Deps
+    conversation: str = ""
+    agent: str = ""
+    task: str | None = None
+    _call: str = field(default="", repr=False)
+
+    @property
+    def idempotency_key(self) -> str:
+        """Unique to this tool call, and the same if `Resume()` runs the call again."""
+        return hashlib.sha256(f"{self.conversation}\n{self._call}".encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True, eq=False)
+class Tool(Generic[P, R]):
+    """What `tool` returns. Calling it calls the function."""
+
+    spec: ToolSpec
+    function: Callable[P, R]
+    # From the arguments as JSON text to keyword arguments; raises ValueError.
+    bind: Callable[[str], dict[str, Any]] = field(repr=False)
+    context_parameter: str | None = None
+    approval: bool | Callable[..., object] = False
+    idempotent: bool = False
+    timeout: float | None = None
+    transfers: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        check_tool_name(self.name)
+        if self.timeout is not None and not self.timeout > 0:
+            raise TeamError(f"Tool {self.name!r}: timeout must be above 0 seconds, or None.")
+        schema = self.spec.parameters
+        if callable(self.approval) and schema.get("additionalProperties") is False:
+            known = [*schema.get("properties", ()), *filter(None, [self.context_parameter])]
+            for p in inspect.signature(self.approval).parameters.values():
+                variadic = p.kind in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+                if not variadic and p.default is p.empty and p.name not in known:
+                    raise TeamError(
+                        f"Tool {self.name!r}: approval= takes {p.name!r}, which is not one of "
+                        f"its arguments. {suggest(p.name, known)}"
+                    )
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @cached_property
+    def _is_async(self) -> bool:
+        return inspect.iscoroutinefunction(self.function)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+
+@overload
+def tool(function: Callable[P, R], /) -> Tool[P, R]: ...
+@overload
+def tool(
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    approval: bool | Callable[..., object] = False,
+    idempotent: bool = False,
+    timeout: float | None = None,
+    transfers: Sequence[str] = (),
+) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(
+    function: Callable[P, R] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    approval: bool | Callable[..., object] = False,
+    idempotent: bool = False,
+    timeout: float | None = None,
+    transfers: Sequence[str] = (),
+) -> Tool[P, R] | Callable[[Callable[P, R]], Tool[P, R]]:
+    """Make a function, sync or async, a tool. Type hints and the docstring give the schema.
+
+    Args:
+        name: What the model calls it; the function's name by default.
+        description: What the model is told; the docstring by default.
+        approval: Whether a person must approve a call, or a function of its arguments that says.
+        idempotent: Whether `Resume()` may run it again when a crash left its outcome unknown.
+        timeout: Seconds after which the call is closed with its outcome unknown.
+        transfers: The names for which it may return `transfer(name)`.
+    """
+
+    def build(function: Callable[P, R]) -> Tool[P, R]:
+        if not callable(function):
+            raise TeamError(f"{function!r} is not a tool. Pass a function.")
+        original = getattr(function, "func", function)
+        spec, bind, context = read_signature(
+            function, name or getattr(original, "__name__", ""), original
+        )
+        if description is not None:
+            spec = ToolSpec(spec.name, description, spec.parameters)
+        targets = (transfers,) if isinstance(transfers, str) else tuple(transfers)
+        return Tool(spec, function, bind, context, approval, idempotent, timeout, targets)
+
+    return build if function is None else build(function)
+
+
+def check_tool_name(name: str) -> None:
+    if name == TRANSFER_TOOL:
+        raise TeamError(
+            f"A tool cannot be named {name!r}: the engine adds that one. Rename it, or have it "
+            "declare @tool(transfers=[...]) and return transfer(name)."
+        )
+    if not TOOL_NAME.fullmatch(name):
+        raise TeamError(
+            f"Tool name {name!r} must be 1 to 64 letters, digits, '_' or '-'. "
+            "Set one with tool(name=...)."
+        )

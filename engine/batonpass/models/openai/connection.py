@@ -1,0 +1,228 @@
+"""The `openai` package's clients, one for each event loop. Importing this imports `openai`."""
+
+import json
+import ssl
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import aclosing, asynccontextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, cast
+from urllib.parse import quote
+
+import anyio
+import httpx2
+import openai
+from anyio.lowlevel import EventLoopToken, current_token
+
+from batonpass.models.errors import (
+    EndpointError,
+    EndpointUnavailable,
+    RateLimited,
+    ReplyCutOff,
+    classify,
+)
+from batonpass.models.openai.address import Address
+from batonpass.models.openai.wire import Json, Reader
+
+# The model's deadline covers the whole call, so only connecting needs a limit of its own.
+_TIMEOUT = httpx2.Timeout(None, connect=5)
+# How long a stream whose reply is over may take to send its usage and close.
+_LINGER = 5.0
+
+
+class _ForeignClient(openai.AsyncOpenAI):
+    """A client that sends none of the headers that the `OPENAI_*` variables set."""
+
+    @property
+    def default_headers(self) -> dict[str, str | openai.Omit]:
+        kind = "application/json"
+        return {"Accept": kind, "Content-Type": kind, "User-Agent": self.user_agent}
+
+
+@dataclass(slots=True)
+class _Open:
+    client: openai.AsyncOpenAI
+    closer: AsyncGenerator[None, None]
+    calls: int = 0
+    closing: bool = False
+
+
+class Connection:
+    """Posts requests, with the SDK's retries, through the user's client or through its own."""
+
+    def __init__(
+        self,
+        address: Address,
+        key: str,
+        client: openai.AsyncOpenAI | None,
+        options: Mapping[str, Any],
+    ) -> None:
+        self._address = address
+        self._key = key
+        self._given = client
+        self._open: dict[EventLoopToken, _Open] = {}
+        headers = dict(options.get("headers", {}))
+        if client is None and not key and "authorization" not in map(str.lower, headers):
+            headers["Authorization"] = openai.omit
+        # Without `security`, the SDK may fall back on OPENAI_ADMIN_KEY.
+        self._options: Any = {**options, "headers": headers, "security": {"bearer_auth": True}}
+
+    def route(self, path: str, model: str) -> str:
+        """What to post to, for an API's `path`."""
+        client = self._given
+        if client is None:
+            return self._address.url + path  # Spares the SDK a join on every call.
+        # Azure's client finds the deployment only in a body that it encodes itself.
+        if (
+            isinstance(client, openai.AsyncAzureOpenAI)
+            and path == "/chat/completions"
+            and "/deployments" not in client.base_url.path
+        ):
+            return f"/deployments/{quote(model, safe='')}{path}"
+        return path
+
+    async def post(self, path: str, body: bytes, stream: bool, reader: Reader) -> None:
+        """Send `body` and give `reader` what comes back."""
+        async with self._client() as client:
+            try:
+                response = await client.post(
+                    path,
+                    cast_to=httpx2.Response,
+                    content=body,
+                    options=self._options,
+                    stream=stream,
+                )
+            except openai.APIStatusError as error:
+                raise _failure(error.response) from None
+            except openai.APIConnectionError as error:
+                raise EndpointUnavailable(
+                    f"no connection ({_cause(error)}). Check the address and that it is running"
+                ) from None
+            except RuntimeError as error:
+                if self._given is None or "loop" not in str(error):
+                    raise
+                raise EndpointError(
+                    "its client has connections from another event loop, and run_sync makes a new "
+                    "one each time. Use `await runner.run`, or base_url and api_key with no client"
+                ) from None
+            try:
+                await _read(response, stream, reader)
+            except httpx2.RequestError as error:
+                if not reader.ended:
+                    raise ReplyCutOff(f"the stream broke ({_cause(error)})") from None
+            finally:
+                await response.aclose()
+
+    async def aclose(self) -> None:
+        """Close this loop's client, once the calls that are using it have ended."""
+        if held := self._open.pop(current_token(), None):
+            held.closing = True
+            if not held.calls:
+                await held.closer.aclose()
+
+    @asynccontextmanager
+    async def _client(self) -> AsyncIterator[openai.AsyncOpenAI]:
+        if self._given is not None:
+            yield self._given
+            return
+        loop = current_token()
+        held = self._open.get(loop)
+        if held is None:
+            client = self._new_client()
+            held = self._open[loop] = _Open(client, _closer(client))
+            await anext(held.closer)
+            self._forget_closed()
+        held.calls += 1
+        try:
+            yield held.client
+        finally:
+            held.calls -= 1
+            if held.closing and not held.calls:
+                await held.closer.aclose()
+
+    def _new_client(self) -> openai.AsyncOpenAI:
+        kind = openai.AsyncOpenAI if self._address.ambient else _ForeignClient
+        return kind(
+            base_url=self._address.url,
+            api_key=self._key or "none",
+            timeout=_TIMEOUT,
+            http_client=openai.DefaultAsyncHttpxClient(
+                verify=_ssl_context(), event_hooks={"response": [_spare_retries]}
+            ),
+        )
+
+    def _forget_closed(self) -> None:
+        for loop, held in self._open.copy().items():
+            if held.client.is_closed():
+                self._open.pop(loop, None)
+
+
+async def _closer(client: openai.AsyncOpenAI) -> AsyncGenerator[None, None]:
+    """Both asyncio and trio finish open generators as a loop ends: the last chance to close."""
+    try:
+        yield
+    finally:
+        with anyio.CancelScope(shield=True):
+            await client.close()
+
+
+@cache
+def _ssl_context() -> ssl.SSLContext:
+    # Loading the certificates costs more than ten calls do.
+    return httpx2.create_ssl_context()
+
+
+async def _spare_retries(response: httpx2.Response) -> None:
+    """The SDK retries by status, but an empty account or an overlong prompt stays that way."""
+    if response.status_code >= 429:
+        await response.aread()
+        if not isinstance(_failure(response), RateLimited | EndpointUnavailable):
+            response.headers["x-should-retry"] = "false"
+
+
+async def _read(response: httpx2.Response, stream: bool, reader: Reader) -> None:
+    kind = response.headers.get("content-type", "")
+    if not stream or "json" in kind or "html" in kind:
+        reader.whole(_object(await response.aread()))
+        return
+    # Not every server labels its stream, and EventSource insists on the label.
+    response.headers["content-type"] = "text/event-stream"
+    source = aiter(httpx2.EventSource(response, max_event_size=None))
+    async with aclosing(cast(AsyncGenerator[httpx2.ServerSentEvent, None], source)) as events:
+        with anyio.CancelScope() as scope:
+            async for event in events:
+                if event.data == "[DONE]":
+                    reader.done()
+                elif event.data:
+                    reader.chunk(_object(event.data))
+                if reader.ended:
+                    scope.deadline = min(scope.deadline, anyio.current_time() + _LINGER)
+
+
+def _object(text: str | bytes) -> Json:
+    try:
+        value = json.loads(text)
+    except ValueError:
+        shown = text if isinstance(text, str) else text.decode(errors="replace")
+        raise EndpointError(f"the reply is not JSON. Check the base URL. It was: {shown}") from None
+    if not isinstance(value, dict):
+        raise classify(value)
+    return value
+
+
+def _failure(response: httpx2.Response) -> EndpointError:
+    try:
+        body = json.loads(response.content)
+    except ValueError:
+        body = response.text
+    error = classify(body, response.status_code)
+    for header, per_second in (("retry-after", 1), ("retry-after-ms", 1000)):
+        with suppress(KeyError, ValueError):
+            error.retry_after = float(response.headers[header]) / per_second
+    return error
+
+
+def _cause(error: BaseException) -> str:
+    while error.__cause__ and not isinstance(error, httpx2.RequestError):
+        error = error.__cause__
+    return str(error) or type(error).__name__

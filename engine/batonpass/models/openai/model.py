@@ -1,0 +1,257 @@
+"""A model behind OpenAI's API or a compatible one."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+import logging
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
+from urllib.parse import urlsplit
+
+import anyio
+
+from batonpass.core.errors import TeamError, suggest
+from batonpass.core.messages import Model, Reply, Request, Tokens
+from batonpass.models.errors import (
+    DeadlineExceeded,
+    EndpointError,
+    ModelRefused,
+    StateRejected,
+    reword,
+)
+from batonpass.models.openai.address import locate
+from batonpass.models.openai.chat import Chat
+from batonpass.models.openai.responses import Responses
+from batonpass.models.openai.wire import Json, OnText, Wire, dump
+from batonpass.models.profiles import Profile
+
+if TYPE_CHECKING:
+    from openai import AsyncOpenAI
+
+    from batonpass.models.openai.connection import Connection
+
+
+_APIS: dict[str, type[Wire]] = {"chat": Chat, "responses": Responses}
+_ENGINE_FIELDS = (
+    *("model", "messages", "input", "instructions", "tools", "n", "stream"),
+    *("previous_response_id", "conversation", "background"),
+)
+_NO_KEY = (
+    "no API key was sent to this host. Set OPENAI_BASE_URL to its URL and OPENAI_API_KEY to its "
+    "key, or in Python pass api_key."
+)
+
+logger = logging.getLogger("batonpass.models")
+
+
+@dataclass(frozen=True, slots=True)
+class _Link:
+    """What a model needs once it has a key."""
+
+    wire: Wire
+    connection: Connection
+    path: str
+
+
+class OpenAIModel:
+    """A model on OpenAI, or on any endpoint that speaks its protocol.
+
+    Making one needs no key or network. A failed call raises an `EndpointError`.
+
+    Args:
+        name: The model's name on the endpoint; on Azure, the deployment's.
+        base_url: The endpoint. By default the profile's, else `OPENAI_BASE_URL`, else OpenAI.
+        api_key: By default the provider's own variable, such as `DEEPSEEK_API_KEY`.
+            `OPENAI_API_KEY` goes only to OpenAI and to `OPENAI_BASE_URL`.
+        api: By default `"responses"` for OpenAI and `"chat"` elsewhere.
+        profile: A name such as `"mistral"`, or a `Profile`. By default guessed from the host.
+        client: An `openai.AsyncOpenAI` to use instead of `base_url` and `api_key`. Closing it
+            is left to you.
+        fallback: The model to ask when a call fails, unless this one refused or has already
+            streamed text.
+        timeout: Seconds for a whole call, with its retries. None means no limit.
+        max_retries: Further tries after a lost connection, a rate limit or a server's error.
+            By default two, or the client's own number.
+        stream: True or False to stream always or never. By default, when text is wanted live.
+        extra_headers: Sent with every request, as are `extra_query` and `extra_body`.
+        **settings: Fields of the request, such as `temperature` or `max_tokens`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        base_url: str | None = None,
+        api_key: str | None = None,
+        api: Literal["responses", "chat"] | None = None,
+        profile: str | Profile | None = None,
+        client: AsyncOpenAI | None = None,
+        fallback: Model | None = None,
+        timeout: float | None = 600,
+        max_retries: int | None = None,
+        stream: bool | None = None,
+        extra_headers: dict[str, str] | None = None,
+        extra_query: dict[str, Any] | None = None,
+        extra_body: dict[str, Any] | None = None,
+        **settings: Any,
+    ) -> None:
+        if not isinstance(name, str) or not name.strip():
+            raise TeamError(f"OpenAIModel needs the name of a model, not {name!r}.")
+        self.name = name
+        if client is not None:
+            if not inspect.iscoroutinefunction(getattr(client, "post", None)):
+                raise self._mistake("client must be an openai.AsyncOpenAI or AsyncAzureOpenAI.")
+            if base_url is not None or api_key is not None:
+                raise self._mistake("give base_url and api_key to the client, not beside it.")
+            base_url = str(client.base_url)
+        self._address = locate(base_url, profile)
+        self.profile = self._address.profile
+        self.api = api or self.profile.api
+        if self.api not in _APIS:
+            raise self._mistake(f"there is no api {self.api!r}. {suggest(self.api, _APIS)}")
+        if not isinstance(api_key, str | None):
+            raise self._mistake("api_key must be text. For a token provider, pass a client.")
+        if fallback is not None and not hasattr(fallback, "respond"):
+            raise self._mistake(f"fallback must be a model, as in OpenAIModel({fallback!r}).")
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+            raise self._mistake(f"timeout must be a positive number of seconds, not {timeout!r}.")
+        if max_retries is not None and not (isinstance(max_retries, int) and max_retries >= 0):
+            raise self._mistake(f"max_retries must be 0 or more, not {max_retries!r}.")
+        self._settings = self._checked(settings | (extra_body or {}))
+        options = {"max_retries": max_retries, "headers": extra_headers, "params": extra_query}
+        self._options: Json = {key: value for key, value in options.items() if value is not None}
+        self._key = api_key
+        self._client = client
+        self.fallback = fallback  # The runner reads this, to ask for its price too.
+        self._timeout = timeout
+        self._stream = True if stream is None and self.profile.always_stream else stream
+        self._link: _Link | None = None
+
+    def __repr__(self) -> str:
+        return f"<OpenAIModel {self.name!r} at {self._address.host}>"
+
+    async def respond(self, request: Request, on_text: Callable[[str], None] | None) -> Reply:
+        """Answer `request`. If `on_text` is given, it gets the text as it arrives."""
+        if self.fallback is None:
+            return await self._call(request, on_text)
+        spoke = False
+
+        def watched(text: str) -> None:
+            nonlocal spoke
+            spoke = True
+            if on_text:
+                on_text(text)
+
+        try:
+            return await self._call(request, watched if on_text else None)
+        except EndpointError as error:
+            # A second reply would run on from the part of the first that the user has seen.
+            if spoke or isinstance(error, ModelRefused):
+                raise
+            return await _fall_back(self.fallback, error, request, on_text)
+
+    async def aclose(self) -> None:
+        """Close the connections of the current event loop. The next call opens new ones."""
+        if self._link:
+            await self._link.connection.aclose()
+        if close := getattr(self.fallback, "aclose", None):
+            await close()
+
+    async def _call(self, request: Request, on_text: OnText | None) -> Reply:
+        try:
+            link = self._link or self._connect()
+            deadline = anyio.current_time() + (self._timeout or float("inf"))
+            try:
+                return await self._attempt(link, request, on_text, deadline)
+            except StateRejected:
+                if not link.wire.forget_state(request):
+                    raise
+            return await self._attempt(link, request, on_text, deadline)
+        except EndpointError as error:
+            if error.status == 401 and not (self._key or self._client):
+                error.args = (f"{_NO_KEY} {error}",)
+            reword(error, f"Model {self.name!r} at {self._address.host}", self._secrets())
+            raise error from None
+
+    async def _attempt(
+        self, link: _Link, request: Request, on_text: OnText | None, deadline: float
+    ) -> Reply:
+        wire = link.wire
+        stream = on_text is not None if self._stream is None else self._stream
+        reader = wire.reader(wire.profile, wire.origin, on_text)
+        try:
+            with anyio.CancelScope(deadline=deadline):
+                await link.connection.post(link.path, wire.body(request, stream), stream, reader)
+                return reader.reply()
+            raise DeadlineExceeded(f"no whole reply came in {self._timeout:g} s. Raise timeout")
+        except EndpointError as error:
+            failure = error
+        except Exception as error:
+            # Replies are not validated, so one of the wrong shape fails wherever it is read.
+            failure = EndpointError(f"the call failed ({type(error).__name__}: {error})")
+        failure.usage = reader.usage
+        raise failure
+
+    def _connect(self) -> _Link:
+        client = self._client
+        key = self._key = client.api_key if client else self._address.key(self._key)
+
+        from batonpass.models.openai.connection import Connection
+
+        # Reasoning belongs to the account that it was made for. The log gets only a digest.
+        if client:
+            account = [client.organization, client.project]
+        else:
+            account = [os.environ.get(name) for name in ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID")]
+        digest = hashlib.sha256(dump([self._address.url, self.api, key, account])).hexdigest()
+        origin = f"{self.name}@{self._address.host}#{digest[:12]}"
+        wire = _APIS[self.api](self.name, self.profile, origin, self._settings)
+        connection = Connection(self._address, key, client, self._options)
+        # Another thread may have got here first, and its client must stay reachable.
+        self._link = self._link or _Link(wire, connection, connection.route(wire.path, self.name))
+        return self._link
+
+    def _secrets(self) -> list[str]:
+        found = [
+            self._client.api_key if self._client else self._key,
+            urlsplit(self._address.url).password,
+            *self._options.get("headers", {}).values(),
+            *self._options.get("params", {}).values(),
+        ]
+        # A header may be "Bearer" and a key, and a server may repeat the key alone.
+        return [word for text in found if isinstance(text, str) for word in text.split()[-1:]]
+
+    def _checked(self, settings: Json) -> Json:
+        for name, value in settings.items():
+            if name in _ENGINE_FIELDS and value is not None:
+                raise self._mistake(f"{name!r} cannot be set: the engine decides it. Leave it out.")
+            try:
+                dump(value)
+            except (TypeError, ValueError):
+                raise self._mistake(f"the setting {name!r} is not JSON data.") from None
+        return {name: value for name, value in settings.items() if value is not None}
+
+    def _mistake(self, problem: str) -> TeamError:
+        return TeamError(f"OpenAIModel {self.name!r}: {problem}")
+
+
+async def _fall_back(
+    model: Model, first: EndpointError, request: Request, on_text: OnText | None
+) -> Reply:
+    logger.warning("%s Asking %r instead.", first, model.name)
+    try:
+        reply = await model.respond(request, on_text)
+    except EndpointError as error:
+        error.args = (f"{error} It was the fallback for: {first}",)
+        error.usage = _total(error.usage, first.usage) or first.usage
+        raise
+    return replace(reply, model=reply.model or model.name, usage=_total(reply.usage, first.usage))
+
+
+def _total(usage: Tokens | None, wasted: Tokens | None) -> Tokens | None:
+    if usage is None or wasted is None:
+        return usage
+    return Tokens(**{name: count + getattr(wasted, name) for name, count in usage})

@@ -1,0 +1,174 @@
+"""The Responses API, used without state on the server: every request holds the whole history."""
+
+from typing import Any
+
+from batonpass.core.messages import Attachment, Message, Reply, Request, ToolCall
+from batonpass.models.errors import ModelRefused, ReplyCutOff, classify
+from batonpass.models.openai.attachments import is_image, is_inline, parts
+from batonpass.models.openai.wire import (
+    LIMIT_NAMES,
+    Json,
+    OnText,
+    Reader,
+    Wire,
+    arguments_text,
+    declaration,
+    function,
+    text_of,
+    tokens,
+)
+from batonpass.models.profiles import Profile
+
+
+class ResponsesReader(Reader):
+    def __init__(self, profile: Profile, origin: str, on_text: OnText | None) -> None:
+        super().__init__(profile, origin, on_text)
+        self._response: Json | None = None
+        self._items: list[Json] = []
+        self._commentary = False
+        self._gap = ""
+        self._spoke = False
+
+    @property
+    def ended(self) -> bool:
+        return self._response is not None
+
+    def whole(self, body: Json) -> None:
+        self._end(body)
+        if "output" not in body:
+            raise classify(body)
+        if self.on_text and (text := _answer(self._items)):
+            self.on_text(text)
+
+    def chunk(self, chunk: Json) -> None:
+        match chunk.get("type"):
+            case "response.output_text.delta":
+                if self.on_text and chunk["delta"] and not self._commentary:
+                    self.on_text(self._gap + chunk["delta"])
+                    self._gap, self._spoke = "", True
+            case "response.output_item.added":
+                self._commentary = chunk["item"].get("phase") == "commentary"
+                self._gap = "\n\n" if self._spoke else ""
+            case "response.output_item.done":
+                self._items.append(chunk["item"])
+            case "response.completed" | "response.incomplete" | "response.failed" as ending:
+                self._end({"status": ending.removeprefix("response.")} | chunk["response"])
+            case kind if kind == "error" or chunk.get("error"):
+                raise classify(chunk)
+
+    def reply(self) -> Reply:
+        if self._response is None:
+            raise ReplyCutOff("the stream ended before the reply did")
+        items = self._items
+        if refusal := "".join(_content(item, "refusal", "refusal") for item in items):
+            raise ModelRefused(f"it refused: {refusal}")
+        status = self._response.get("status") or "completed"
+        match (self._response.get("incomplete_details") or {}).get("reason") or status:
+            case "completed":
+                pass
+            case "content_filter":
+                raise ModelRefused("a content filter stopped the reply")
+            case "max_output_tokens":
+                raise ReplyCutOff("the reply was cut at the output limit. Raise max_tokens")
+            case reason:
+                raise ReplyCutOff(f"the endpoint gave up part way ({reason})")
+        calls = tuple(
+            ToolCall(
+                str(item["name"]),
+                arguments_text(item.get("arguments")).strip() or "{}",
+                item.get("call_id") or "",
+            )
+            for item in items
+            if item["type"] == "function_call"
+        )
+        opaque = any(item["type"] == "reasoning" or item.get("phase") for item in items)
+        native = self.native(items) if opaque else None
+        return Reply(_answer(items), calls, self.usage, native)
+
+    def _end(self, response: Json) -> None:
+        self._response = response
+        self.usage = tokens(response.get("usage"), "input_tokens", "output_tokens")
+        if response.get("error"):
+            raise classify(response)
+        # In a stream, encrypted reasoning is complete only in the items' own events.
+        streamed = {item.get("id"): item for item in self._items if item["type"] == "reasoning"}
+        if output := response.get("output"):
+            self._items = [streamed.get(item.get("id") or "", item) for item in output]
+
+
+def _content(item: Json, kind: str = "output_text", key: str = "text") -> str:
+    if item["type"] != "message":
+        return ""
+    return "".join(part[key] for part in item.get("content") or () if part["type"] == kind)
+
+
+def _answer(items: list[Json]) -> str:
+    texts = (_content(item) for item in items if item.get("phase") != "commentary")
+    return "\n\n".join(filter(None, texts))
+
+
+class Responses(Wire):
+    path = "/responses"
+    history = "input"
+    reader = ResponsesReader
+
+    def fields(self, settings: Json) -> Json:
+        fields = {"max_output_tokens" if k in LIMIT_NAMES else k: v for k, v in settings.items()}
+        if effort := fields.pop("reasoning_effort", None):
+            fields["reasoning"] = {"effort": effort, **fields.get("reasoning", {})}
+        include = dict.fromkeys([*fields.get("include", ()), "reasoning.encrypted_content"])
+        return {"store": False, **fields, "include": list(include)}
+
+    def tools(self, request: Request) -> list[Json]:
+        # Left out, `strict` may default to true, and most schemas do not qualify for it.
+        return [{"type": "function", **declaration(t), "strict": False} for t in request.tools]
+
+    def items(self, message: Message, state: Any) -> list[Json]:
+        if message.role == "assistant":
+            return _own(message, state)
+        if message.role == "tool":
+            output = text_of(message)
+            return [{"type": "function_call_output", "call_id": message.call_id, "output": output}]
+        if not message.attachments:
+            return [{"role": message.role, "content": text_of(message)}]
+        content = parts(message, self.profile, file_links=True)
+        return [{"role": "user", "content": [_part(part) for part in content]}]
+
+
+def _own(message: Message, output: list[Json] | None) -> list[Json]:
+    calls = [{"type": "function_call", "call_id": c.id, **function(c)} for c in message.calls]
+    if (
+        not output
+        or sum(item["type"] == "function_call" for item in output) != len(calls)
+        or _answer(output).strip() != message.text.strip()
+    ):
+        said = [{"role": "assistant", "content": message.text}] if message.text.strip() else []
+        return [*said, *calls]
+    # Reasoning and item ids are valid only together, and reasoning only with what follows it.
+    thoughts = [item for item in output if item["type"] == "reasoning"]
+    whole = (
+        bool(thoughts)
+        and output[-1]["type"] != "reasoning"
+        and all(item.get("encrypted_content") or item.get("content") for item in thoughts)
+    )
+    ours = iter(calls)
+    items = []
+    for item in output:
+        if item["type"] == "function_call":
+            items.append(item | next(ours) if whole else next(ours))
+        elif whole:
+            items.append(item)
+        elif text := _content(item):
+            phase = {"phase": item["phase"]} if item.get("phase") else {}
+            items.append({"role": "assistant", "content": text, **phase})
+    return items
+
+
+def _part(part: str | Attachment) -> Json:
+    if isinstance(part, str):
+        return {"type": "input_text", "text": part}
+    if is_image(part):
+        return {"type": "input_image", "image_url": part.url, "detail": "auto"}
+    if is_inline(part):
+        return {"type": "input_file", "filename": part.name, "file_data": part.url}
+    return {"type": "input_file", "file_url": part.url}

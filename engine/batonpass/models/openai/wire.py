@@ -1,0 +1,154 @@
+"""What the two APIs share: a body built from cached pieces, and the reading of a reply."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, TypeAlias
+
+from batonpass.core.messages import Message, Native, Reply, Request, Tokens, ToolCall, ToolSpec
+from batonpass.models.openai.roles import arrange
+from batonpass.models.profiles import Profile
+
+Json: TypeAlias = dict[str, Any]
+OnText: TypeAlias = Callable[[str], None]
+
+LIMIT_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+_NEED_TOOLS = ("tool_choice", "parallel_tool_calls")
+_encode = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), allow_nan=False).encode
+
+
+def dump(value: Any) -> bytes:
+    return _encode(value).encode(errors="replace")
+
+
+class Reader(ABC):
+    """Puts one reply together, from a whole body or from the chunks of a stream."""
+
+    def __init__(self, profile: Profile, origin: str, on_text: OnText | None) -> None:
+        self.profile = profile
+        self.origin = origin
+        self.on_text = on_text
+        self.usage: Tokens | None = None
+
+    @property
+    @abstractmethod
+    def ended(self) -> bool:
+        """Whether the endpoint has said that the reply is over. Usage may still follow."""
+
+    @abstractmethod
+    def whole(self, body: Json) -> None:
+        """Take a reply that was not streamed."""
+
+    @abstractmethod
+    def chunk(self, chunk: Json) -> None:
+        """Take one event of a stream."""
+
+    def done(self) -> None:  # noqa: B027
+        """Take the `[DONE]` that closes a stream."""
+
+    @abstractmethod
+    def reply(self) -> Reply:
+        """The reply, if it is complete. Otherwise this raises."""
+
+    def native(self, data: Any) -> Native:
+        # JSON can spell half a surrogate pair, which no store can hold.
+        return Native(origin=self.origin, data=json.loads(dump(data)))
+
+
+class Wire(ABC):
+    """One API's form of a request, for one model on one endpoint and account: its `origin`."""
+
+    path: ClassVar[str]
+    history: ClassVar[str]
+    reader: ClassVar[type[Reader]]
+
+    def __init__(
+        self, model: str, profile: Profile, origin: str, settings: Mapping[str, Any]
+    ) -> None:
+        self.profile = profile
+        self.origin = origin
+        self._fields = {"model": model, **self.fields(dict(settings))}
+
+    @abstractmethod
+    def fields(self, settings: Json) -> Json:
+        """The user's settings under this API's names."""
+
+    @abstractmethod
+    def tools(self, request: Request) -> list[Json]:
+        """The request's tools."""
+
+    @abstractmethod
+    def items(self, message: Message, state: Any) -> list[Json]:
+        """One message. `state` is the data of its `Native`, if that came from this origin."""
+
+    def streaming(self) -> Json:
+        return {"stream": True}
+
+    def body(self, request: Request, stream: bool) -> bytes:
+        head = self.streaming() | self._fields if stream else dict(self._fields)
+        if not stream:
+            head.pop("stream_options", None)
+        if request.tools:
+            head["tools"] = self.tools(request)
+        else:
+            for name in _NEED_TOOLS:
+                head.pop(name, None)
+        # The history comes last, so that one request's bytes open the next.
+        head[self.history] = []
+        pieces = [m._wire.get(self) or self._render(m) for m in arrange(request, self.profile)]
+        return b"".join((dump(head)[:-2], b",".join(filter(None, pieces)), b"]}"))
+
+    def forget_state(self, request: Request) -> bool:
+        """Stop sending these messages' opaque state. False if none was being sent."""
+        holders = [m for m in arrange(request, self.profile) if self._state(m) is not None]
+        before = [message._wire.get(self) for message in holders]
+        return before != [self._render(message, bare=True) for message in holders]
+
+    def _state(self, message: Message) -> Any:
+        native = message.native
+        return native.data if native and native.origin == self.origin else None
+
+    def _render(self, message: Message, *, bare: bool = False) -> bytes:
+        state = None if bare else self._state(message)
+        piece = message._wire[self] = dump(self.items(message, state))[1:-1]
+        return piece
+
+
+def text_of(message: Message) -> str:
+    """A user's or a tool's text. Some endpoints refuse an empty one."""
+    return message.text if message.text.strip() else "(empty)"
+
+
+def function(call: ToolCall) -> Json:
+    """A past call, under a name that is valid whatever the model invented."""
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", call.name)[:64] or "unnamed"
+    return {"name": name, "arguments": call.arguments}
+
+
+def declaration(tool: ToolSpec) -> Json:
+    described = {"description": tool.description} if tool.description else {}
+    return {"name": tool.name, **described, "parameters": tool.parameters}
+
+
+def arguments_text(arguments: Any) -> str:
+    """Some servers send a call's arguments as an object, not as its JSON."""
+    return arguments or "" if isinstance(arguments, str | None) else _encode(arguments)
+
+
+def tokens(usage: Any, read: str, written: str) -> Tokens | None:
+    """The usage in a reply, whose totals are named `read` and `written`. None if it has none."""
+    if not isinstance(usage, dict) or not isinstance(usage.get(read), int):
+        return None
+    output = usage.get(written) or 0
+    inputs = usage.get(f"{read}_details") or {}
+    outputs = usage.get(f"{written}_details") or {}
+    # Gemini counts thinking only in the total.
+    unlisted = max(0, (usage.get("total_tokens") or 0) - usage[read] - output)
+    return Tokens(
+        input=usage[read],
+        output=output + unlisted,
+        cached=inputs.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0,
+        cache_write=inputs.get("cache_write_tokens") or 0,
+        reasoning=outputs.get("reasoning_tokens") or unlisted,
+    )

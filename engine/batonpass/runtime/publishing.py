@@ -1,0 +1,65 @@
+"""Tells a stream of text as it arrives, and it and the observing hooks of stored events."""
+
+import inspect
+import time
+from collections.abc import Callable, Sequence
+
+import anyio
+
+from batonpass.core.log import events as ev
+from batonpass.core.machine.moves import speaks
+from batonpass.core.machine.state import Frame
+from batonpass.core.team.tools import ToolContext
+from batonpass.core.text import clean
+from batonpass.runtime.turn_context import TurnContext, logger
+
+
+def streamer(
+    turn: TurnContext, frame: Frame, publish: Callable[[ev.Event], None]
+) -> Callable[[str], None]:
+    to_user = speaks(turn.config.team, turn.conversation.state, frame)
+    turn.streamed = ""
+
+    def on_text(text: str) -> None:
+        state, text = turn.conversation.state, clean(text)
+        if to_user:
+            turn.streamed += text
+        publish(
+            ev.TextDelta(
+                seq=state.seq,
+                turn=state.turn,
+                agent=frame.agent,
+                frame=frame.id,
+                at=time.time(),
+                text=text,
+                to_user=to_user,
+            )
+        )
+
+    return on_text
+
+
+def relay(
+    events: Sequence[ev.Event], publish: Callable[[ev.Event], None], streamed: str = ""
+) -> None:
+    """Pass stored events to a stream. A reply that was not `streamed` goes out as text first."""
+    # The closing of a crashed turn is stored with the next one, but is no part of it.
+    for event in (event for event in events if event.turn == events[-1].turn):
+        if event.type == "replied" and event.text.strip() not in streamed:
+            same = event.model_dump(include={"turn", "agent", "frame", "at", "text"})
+            publish(ev.TextDelta(**same, seq=event.seq - 1, to_user=True))
+        publish(event)
+
+
+async def observe(turn: TurnContext, events: Sequence[ev.Event]) -> None:
+    """A hook cannot break the turn, and a cancellation cannot make it miss an event."""
+    hooks = turn.config.hooks
+    for event in events:
+        context = ToolContext(turn.deps, turn.conversation.id, event.agent)
+        for hook in hooks.on_event + (hooks.after_transfer if event.type == "transferred" else []):
+            try:
+                if inspect.isawaitable(waiting := hook(context, event)):
+                    with anyio.CancelScope(shield=True):
+                        await waiting
+            except Exception:
+                logger.exception("A hook raised on event %d.", event.seq)

@@ -1,0 +1,55 @@
+"""What the effects of one turn share."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from batonpass.core.log import events as ev
+from batonpass.core.machine.state import Frame
+from batonpass.core.messages import Message, Model
+from batonpass.core.team.compiled import CompiledTeam
+from batonpass.core.team.limits import Price
+from batonpass.core.team.tools import ToolContext
+from batonpass.runtime.conversation import Conversation
+from batonpass.runtime.hooks import Chain
+
+logger = logging.getLogger("batonpass")
+
+
+def is_failure(error: BaseException) -> bool:
+    """False for what must pass through: an exit, or a cancellation that is aimed at this task."""
+    if isinstance(error, asyncio.CancelledError):  # Awaiting a cancelled task raises it too.
+        task = asyncio.current_task()
+        return task is not None and not task.cancelling()
+    return isinstance(error, Exception)
+
+
+@dataclass(slots=True)
+class RunnerConfig:
+    """What is the same for every turn of a runner."""
+
+    team: CompiledTeam
+    models: Mapping[str, Model]
+    prices: Mapping[str, Price]
+    hooks: Chain
+    # Each agent's last instructions, kept so that a model can reuse their wire form.
+    system: dict[str, Message] = field(default_factory=dict)
+
+
+@dataclass(slots=True)
+class TurnContext:
+    config: RunnerConfig
+    conversation: Conversation
+    deps: Any
+    publish: Callable[[ev.Event], None] | None
+    cause: BaseException | None = None  # the last exception behind a failure
+    streamed: str = ""  # what the latest model call has streamed to the user
+
+    def context(self, frame: Frame, call: str = "") -> ToolContext[Any]:
+        conversation = self.conversation
+        key = call and f"{conversation.born}:{call}"
+        return ToolContext(self.deps, conversation.id, frame.agent, frame.task, key)

@@ -1,0 +1,1 @@
+"""The routes under /v1, which make a team look like one model to an OpenAI client."""

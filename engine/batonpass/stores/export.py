@@ -1,0 +1,91 @@
+"""A conversation as JSON Lines: a header, then one event a line."""
+
+import json
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from batonpass.core.errors import StoreError
+from batonpass.core.log.events import Event
+from batonpass.core.machine.state import State, record
+from batonpass.core.text import explain
+from batonpass.stores.format import VERSION, check_id, check_version, decode, encode
+from batonpass.stores.protocol import WAIT_SECONDS, Store
+
+
+class _Stamp(BaseModel, defer_build=True):
+    """What the header of every version has."""
+
+    format: Literal["batonpass"]
+    version: int = Field(ge=1)
+
+
+class _Header(_Stamp):
+    conversation: str
+    events: int = Field(ge=1)
+
+
+async def export_conversation(store: Store, conversation: str) -> str:
+    """The conversation's whole log as JSON Lines. Save it as UTF-8."""
+    events = await store.read(conversation)
+    if not events:
+        raise StoreError(f"There is no conversation {conversation!r} to export.")
+    header = _Header(
+        format="batonpass", version=VERSION, conversation=conversation, events=len(events)
+    )
+    return "\n".join((header.model_dump_json(), *map(encode, events), ""))
+
+
+async def import_conversation(store: Store, text: str, conversation: str | None = None) -> str:
+    """Store an export under its own id, or as `conversation`, and return that id.
+
+    Raises `StoreError`, and writes nothing, if `text` is not one whole, valid log or if the id is
+    in use.
+    """
+    exported_as, events = _parse(text)
+    id = exported_as if conversation is None else conversation
+    check_id(id)
+    async with store.hold(id, wait=WAIT_SECONDS, on_cancel=lambda: None) as lease:
+        if lease.head[0]:
+            raise StoreError(
+                f"Conversation {id!r} already exists. Import under another id, or delete it first."
+            )
+        await lease.append(events)
+    return id
+
+
+def _parse(text: str) -> tuple[str, list[Event]]:
+    # Not `splitlines`, which also splits at characters that JSON leaves unescaped in a string.
+    numbered = enumerate(text.removeprefix("\ufeff").split("\n"), 1)
+    lines = [(number, line) for number, line in numbered if line.strip()]
+    header = _header(lines[0][1] if lines else "")
+    state, events = State(), []
+    for number, line in lines[1:]:
+        try:
+            events.append(decode(line))
+            record(state, events[-1])
+        except ValueError as error:
+            problem = explain(error)
+            raise StoreError(f"Line {number} of the export is not an event: {problem}") from None
+        except StoreError as error:
+            raise StoreError(f"Line {number} of the export: {error}") from None
+        except LookupError:
+            raise StoreError(f"Line {number} of the export does not fit the log.") from None
+    if len(events) != header.events:
+        raise StoreError(
+            f"The export holds {len(events)} events, but its header says {header.events}. "
+            "It was cut short or edited; export it again."
+        )
+    return header.conversation, events
+
+
+def _header(line: str) -> _Header:
+    try:
+        check_version(_Stamp.model_validate_json(line).version, "The export")
+        return _Header.model_validate_json(line)
+    except ValueError:
+        example = {"format": "batonpass", "version": VERSION, "conversation": "c1", "events": 5}
+        raise StoreError(
+            f"This is not the text of a batonpass export: it starts with {line[:40]!r}, where a "
+            f"line such as {json.dumps(example)} belongs."
+        ) from None

@@ -1,0 +1,53 @@
+"""Logs in a SQLite file, shared by the processes of one machine."""
+
+import os
+from pathlib import Path
+
+from batonpass.core.errors import StoreError
+from batonpass.stores.sql.store import LEASE_SECONDS, SQLStore
+from batonpass.stores.sql.worker import Worker
+
+# Writes that queue up during a flush share the next one.
+BATCH = 256
+
+
+class SQLiteStore(SQLStore):
+    """Keeps conversations in a file on a local disk, which is opened on first use.
+
+    Any number of threads, event loops and processes may share it. A `tool_started` or a
+    `turn_ended`, with all before it, is flushed to disk before the turn goes on.
+
+    Args:
+        path: The file. One that is not a batonpass store is refused and left as it is.
+        create: Whether to make the file if it is missing or empty.
+        lease_seconds: How long the hold of a dead or paused process lasts.
+        timeout: How many seconds to wait while another process has the file locked.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        create: bool = True,
+        lease_seconds: float = LEASE_SECONDS,
+        timeout: float = 30.0,
+    ) -> None:
+        name = os.fspath(path)
+        if name in ("", ":memory:") or "://" in name or "\0" in name:
+            # The name is left out, as a URL may hold a password.
+            raise StoreError(
+                "SQLiteStore needs the path of a file, such as 'desk.db'. "
+                "For a URL use PostgresStore, and for no file use MemoryStore."
+            )
+        self.path = Path(os.path.expanduser(name)).absolute()
+        self._create = create
+        super().__init__(lease_seconds, timeout)
+
+    def __repr__(self) -> str:
+        return f"SQLiteStore({str(self.path)!r})"
+
+    def _new_workers(self) -> list[Worker]:
+        from batonpass.stores.sql.sqlite_file import SQLiteFile
+
+        file = SQLiteFile(self.path, self._create, self._timeout)
+        return [Worker(file.perform, file.close, BATCH)]

@@ -1,0 +1,191 @@
+"""Opens a SQLite file, runs jobs on it, and puts its failures into words."""
+
+import os
+import sqlite3
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from batonpass.core.errors import BatonpassError, StoreError
+from batonpass.stores.format import VERSION, check_version
+from batonpass.stores.sql.tables import SCHEMA
+from batonpass.stores.sql.worker import Job
+
+APPLICATION_ID = int.from_bytes(b"batn")
+FOREIGN = "is not a batonpass store. It is left untouched; choose another path"
+READ_ONLY = "cannot be written. SQLite must be able to write to it and its folder, even to read"
+PROBLEMS = {
+    sqlite3.SQLITE_NOTADB: FOREIGN,
+    sqlite3.SQLITE_CORRUPT: "is damaged. Restore it from a backup",
+    sqlite3.SQLITE_FULL: "cannot grow, as the disk is full. Free some space",
+    sqlite3.SQLITE_IOERR: "cannot be read or written. The disk may be full or failing",
+    sqlite3.SQLITE_READONLY: READ_ONLY,
+    sqlite3.SQLITE_CANTOPEN: READ_ONLY,
+    sqlite3.SQLITE_BUSY: "stays locked by another process. End or resume that process",
+}
+
+
+class _Connection(sqlite3.Connection):
+    repeated = False  # A local commit is never in doubt, so no job is run twice.
+    flushes: bool | None = None
+
+
+class SQLiteFile:
+    def __init__(self, path: Path, create: bool, timeout: float) -> None:
+        self._path = path
+        self._create = create
+        self._timeout = timeout
+        self._connection: _Connection | None = None
+        self._lock = threading.RLock()
+
+    def perform(self, jobs: list[Job[Any]]) -> None:
+        """Run the writes in one transaction, then the reads, which so see only what is stored."""
+        with self._lock:
+            if writes := [job for job in jobs if job.writes]:
+                self._attempt(writes)
+            for job in jobs:
+                if not job.writes:
+                    self._attempt([job])
+
+    def close(self) -> None:
+        with self._lock:
+            if self._connection:
+                self._connection.close()
+                self._connection = None
+            _open.discard(self)
+
+    def _attempt(self, jobs: list[Job[Any]]) -> None:
+        try:
+            db = self._connection or self._connect()
+            if not jobs[0].writes:
+                jobs[0].value = jobs[0].work(db)
+                return
+            if db.flushes != (durable := any(job.durable for job in jobs)):
+                db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+                db.flushes = durable
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                for job in jobs:
+                    try:
+                        job.value = job.work(db)
+                    except BatonpassError as refusal:
+                        job.error = refusal
+        except (sqlite3.Error, OSError, StoreError) as error:
+            for job in jobs:
+                job.error = self._explain(error)
+                if len(jobs) > 1 and _code(error) != sqlite3.SQLITE_BUSY:
+                    job.error = None  # The fault may be another conversation's.
+                    self._attempt([job])
+
+    def _connect(self) -> _Connection:
+        self._check_path()
+        with _forking:
+            _open.add(self)
+        db = sqlite3.connect(
+            f"{self._path.as_uri()}?mode={'rwc' if self._create else 'rw'}",
+            uri=True,
+            timeout=self._timeout,
+            isolation_level=None,
+            check_same_thread=False,
+            factory=_Connection,
+        )
+        try:
+            self._prepare(db)
+        except BaseException:
+            db.close()
+            raise
+        self._connection = db
+        return db
+
+    def _check_path(self) -> None:
+        path = self._path
+        if not path.exists():
+            if not self._create:
+                raise StoreError(f"There is no store at {str(path)!r}. Check the path.")
+            if not path.parent.is_dir():
+                raise StoreError(f"The folder {str(path.parent)!r} does not exist. Create it.")
+        elif not path.is_file():
+            raise StoreError(f"{str(path)!r} is not a file. Name one, such as 'desk.db'.")
+        elif path.stat().st_size == 1:  # SQLite would take it for empty, and overwrite it.
+            raise self._problem(FOREIGN)
+
+    def _prepare(self, db: _Connection) -> None:
+        # Bytes that are not UTF-8 then fail their row's checksum, which names the row.
+        db.text_factory = lambda data: data.decode(errors="replace")
+        db.create_function("unix_now", 0, time.time)
+        db.execute("PRAGMA fullfsync = ON")  # On macOS, a plain flush stops at the drive's cache.
+        db.execute("PRAGMA secure_delete = ON")
+        db.execute("PRAGMA journal_size_limit = 8000000")
+        if self._is_blank(db):
+            if not self._create:
+                raise self._problem(FOREIGN)
+            with db:
+                db.execute("BEGIN IMMEDIATE")
+                if self._is_blank(db):  # Another process may have come first.
+                    db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+                    db.execute(f"PRAGMA user_version = {VERSION}")
+                    for table in SCHEMA:
+                        db.execute(table.format(compact="WITHOUT ROWID"))
+        self._use_wal(db)
+
+    def _is_blank(self, db: _Connection) -> bool:
+        """Whether the file holds nothing yet. Raises unless it is that, or a store we can read."""
+        [(application, version, tables)] = db.execute(
+            "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
+            "FROM pragma_application_id, pragma_user_version"
+        )
+        if application == APPLICATION_ID:
+            check_version(version, repr(str(self._path)))
+        elif application or version or tables:
+            raise self._problem(FOREIGN)
+        return not application
+
+    def _use_wal(self, db: _Connection) -> None:
+        # SQLite does not wait for this statement's lock, as it does for the others.
+        deadline = time.monotonic() + self._timeout
+        while True:
+            try:
+                db.execute("PRAGMA journal_mode = WAL").fetchall()
+                return
+            except sqlite3.OperationalError as error:
+                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+
+    def _explain(self, error: Exception) -> StoreError:
+        if isinstance(error, StoreError):
+            return error
+        problem = PROBLEMS.get(_code(error), "cannot be used")
+        explained = self._problem(f"{problem} ({error})")
+        explained.__cause__ = error
+        return explained
+
+    def _problem(self, problem: str) -> StoreError:
+        return StoreError(f"{str(self._path)!r} {problem}.")
+
+
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+# A connection that crosses a fork confuses the child's file locks, which can corrupt the file.
+# So all are closed before a fork, and open again on their next use.
+_open: set[SQLiteFile] = set()
+_forking = threading.RLock()
+
+
+def _close_for_fork() -> None:
+    while True:
+        for file in list(_open):
+            file.close()
+        _forking.acquire()
+        if not _open:
+            return
+        _forking.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_close_for_fork, after_in_parent=_forking.release, after_in_child=_forking.release
+    )

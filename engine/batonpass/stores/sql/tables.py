@@ -1,0 +1,203 @@
+"""Every statement that the SQL stores run, in the dialect that SQLite and PostgreSQL share.
+
+`batonpass_writers` is a line of tickets for each conversation, and the first in line holds it.
+A ticket expires unless it is renewed. An append checks its ticket and the log's length in the
+transaction that writes, so a writer that was given up for dead can add nothing.
+
+A database may lose the answer to a commit, so every function here is safe to run twice.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
+from zlib import crc32
+
+from batonpass.core.errors import ConversationBusy, StoreError
+from batonpass.core.log.events import Event
+from batonpass.stores.format import decode
+from batonpass.stores.protocol import ConversationInfo
+
+SCHEMA = (
+    """CREATE TABLE batonpass_conversations (
+        id TEXT PRIMARY KEY,
+        events BIGINT NOT NULL,
+        updated DOUBLE PRECISION NOT NULL
+    ) {compact}""",
+    """CREATE TABLE batonpass_events (
+        conversation TEXT NOT NULL,
+        seq BIGINT NOT NULL,
+        checksum BIGINT NOT NULL,
+        event TEXT NOT NULL,
+        PRIMARY KEY (conversation, seq)
+    )""",
+    """CREATE TABLE batonpass_writers (
+        conversation TEXT NOT NULL,
+        ticket TEXT NOT NULL,
+        place BIGINT NOT NULL,
+        expires DOUBLE PRECISION NOT NULL,
+        cancelled INTEGER NOT NULL DEFAULT 0,
+        PRIMARY KEY (conversation, ticket)
+    ) {compact}""",
+)
+MAX_INTEGER = 2**63 - 1
+
+
+class Session(Protocol):
+    """A connection on which `?` marks a parameter and `unix_now()` is the database's clock."""
+
+    @property
+    def repeated(self) -> bool:
+        """Whether an earlier attempt at this work may have been committed."""
+
+    def execute(self, sql: str, parameters: Sequence[object] = (), /) -> Iterable[Any]: ...
+
+    def executemany(self, sql: str, rows: Iterable[Sequence[object]], /) -> object: ...
+
+
+def join(db: Session, id: str, ticket: str, seconds: float) -> tuple[int, float] | None:
+    """Get in line, or stay there. At the front, this gives the head of the log."""
+    db.execute(
+        "DELETE FROM batonpass_writers WHERE conversation = ? AND expires <= unix_now()", (id,)
+    )
+    rows = db.execute(
+        "SELECT ticket, place FROM batonpass_writers WHERE conversation = ? ORDER BY place", (id,)
+    )
+    places = dict(rows)
+    if ticket not in places:
+        places[ticket] = max(places.values(), default=0) + 1
+        db.execute(
+            "INSERT INTO batonpass_writers VALUES (?, ?, ?, unix_now() + ?, 0)",
+            (id, ticket, places[ticket], seconds),
+        )
+    if next(iter(places)) != ticket:
+        return None
+    heads = [*db.execute("SELECT events, updated FROM batonpass_conversations WHERE id = ?", (id,))]
+    return heads[0] if heads else (0, 0.0)
+
+
+def line(db: Session, id: str) -> list[str]:
+    """The live tickets, the holder's first."""
+    rows = db.execute(
+        "SELECT ticket FROM batonpass_writers "
+        "WHERE conversation = ? AND expires > unix_now() ORDER BY place",
+        (id,),
+    )
+    return [ticket for (ticket,) in rows]
+
+
+def leave(db: Session, id: str, ticket: str) -> None:
+    db.execute("DELETE FROM batonpass_writers WHERE conversation = ? AND ticket = ?", (id, ticket))
+
+
+def renew(db: Session, tickets: list[tuple[str, str]], seconds: float) -> None:
+    db.executemany(
+        "UPDATE batonpass_writers SET expires = unix_now() + ? "
+        "WHERE conversation = ? AND ticket = ? AND expires > unix_now()",
+        [(seconds, id, ticket) for id, ticket in tickets],
+    )
+
+
+def cancel(db: Session, id: str, ticket: str) -> None:
+    db.execute(
+        "UPDATE batonpass_writers SET cancelled = 1 WHERE conversation = ? AND ticket = ?",
+        (id, ticket),
+    )
+
+
+def cancelled(db: Session) -> list[str]:
+    rows = db.execute(
+        "SELECT ticket FROM batonpass_writers WHERE cancelled = 1 AND expires > unix_now()"
+    )
+    return [ticket for (ticket,) in rows]
+
+
+def append(
+    db: Session, id: str, ticket: str, first: int, lines: list[str], at: float, release: bool
+) -> None:
+    """Store `lines` from seq `first` on. A refusal comes before any write."""
+    last = first + len(lines) - 1
+    if db.repeated and _is_stored(db, id, last, lines[-1]):
+        return
+    if (stored := _fenced_length(db, id, ticket)) != first - 1:
+        raise ConversationBusy(
+            f"Event {first} does not follow the {stored} that conversation {id!r} holds."
+        )
+    db.executemany(
+        "INSERT INTO batonpass_events VALUES (?, ?, ?, ?)",
+        [(id, seq, crc32(line.encode()), line) for seq, line in enumerate(lines, first)],
+    )
+    db.execute(
+        "INSERT INTO batonpass_conversations VALUES (?, ?, ?) "
+        "ON CONFLICT (id) DO UPDATE SET events = excluded.events, updated = excluded.updated",
+        (id, last, at),
+    )
+    if release:
+        leave(db, id, ticket)
+
+
+def delete(db: Session, id: str, ticket: str) -> None:
+    _fenced_length(db, id, ticket)
+    db.execute("DELETE FROM batonpass_events WHERE conversation = ?", (id,))
+    db.execute("DELETE FROM batonpass_conversations WHERE id = ?", (id,))
+
+
+def read(db: Session, id: str, after: int) -> list[Event]:
+    after = min(max(after, 0), MAX_INTEGER)
+    # One statement, so that the length and the rows are of one moment.
+    rows = list(
+        db.execute(
+            "SELECT events, seq, checksum, event FROM batonpass_conversations "
+            "LEFT JOIN batonpass_events ON conversation = id AND seq > ? WHERE id = ? ORDER BY seq",
+            (after, id),
+        )
+    )
+    events: list[Event] = []
+    for expected, (_, seq, checksum, text) in enumerate(rows, after + 1):
+        if seq != expected:
+            break
+        if not isinstance(text, str) or crc32(text.encode(errors="replace")) != checksum:
+            raise _damaged(id, seq, "does not match its checksum")
+        try:
+            events.append(decode(text))
+        except ValueError:
+            raise _damaged(id, seq, "is not an event") from None
+    if rows and after + len(events) < rows[0][0]:
+        raise _damaged(id, after + len(events) + 1, "is missing")
+    return events
+
+
+def conversations(db: Session, limit: int | None) -> list[ConversationInfo]:
+    rows = db.execute(
+        "SELECT id, events, updated FROM batonpass_conversations ORDER BY updated DESC, id LIMIT ?",
+        (MAX_INTEGER if limit is None else min(max(limit, 0), MAX_INTEGER),),
+    )
+    return [ConversationInfo(*row) for row in rows]
+
+
+def _fenced_length(db: Session, id: str, ticket: str) -> int:
+    rows = list(
+        db.execute(
+            "SELECT events FROM batonpass_writers LEFT JOIN batonpass_conversations "
+            "ON id = conversation WHERE conversation = ? AND ticket = ? AND expires > unix_now()",
+            (id, ticket),
+        )
+    )
+    if not rows:
+        raise ConversationBusy(
+            f"The lease on conversation {id!r} has ended, so nothing was written. If this process "
+            "was paused or cut off in mid-turn, continue with Resume()."
+        )
+    return rows[0][0] or 0
+
+
+def _is_stored(db: Session, id: str, seq: int, line: str) -> bool:
+    rows = db.execute(
+        "SELECT event FROM batonpass_events WHERE conversation = ? AND seq = ?", (id, seq)
+    )
+    return list(rows) == [(line,)]
+
+
+def _damaged(id: str, seq: int, problem: str) -> StoreError:
+    return StoreError(
+        f"Conversation {id!r} is damaged: event {seq} {problem}. "
+        "Restore the store from a backup, or delete this conversation."
+    )

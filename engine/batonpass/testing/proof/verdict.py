@@ -1,0 +1,78 @@
+"""What `check` found, and the words for it."""
+
+from dataclasses import dataclass
+
+from batonpass.core.errors import listed
+from batonpass.testing.simulation.story import Counterexample
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """The result of `check`. It is true if `ok`, and printing it gives the verdict in words.
+
+    Attributes:
+        rules: The names of the rules that were watched.
+        exhaustive: Whether the search covered every conversation. If not, `doubts` says why.
+        states: How many states it visited.
+        counterexample: The shortest violation found. It has been replayed on a real runner.
+        unconfirmed: A violation on paper that did not replay, most likely because of `Limits`.
+        override: A violation that needs a person's `GiveBack(to=...)`; see `give_back_to`.
+        unreached: The agents, people and tools that no conversation reached.
+        missing: Those of `must_reach` that are unreached.
+        vacuous: The rules that name something unreached, and may hold only for that reason.
+        calls_per_reply: The most calls tried in one reply; None if the proof holds for any number.
+    """
+
+    rules: tuple[str, ...]
+    exhaustive: bool
+    states: int
+    doubts: tuple[str, ...]
+    counterexample: Counterexample | None
+    unconfirmed: Counterexample | None
+    override: Counterexample | None
+    unreached: tuple[str, ...]
+    missing: tuple[str, ...]
+    vacuous: tuple[str, ...]
+    calls_per_reply: int | None
+
+    @property
+    def ok(self) -> bool:
+        """Exhaustive, with no counterexample, and all of `must_reach` reached."""
+        return self.exhaustive and not self.counterexample and not self.missing
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        return f"<Report: {self}>"
+
+    def __str__(self) -> str:
+        parts = [self._verdict()]
+        if self.unconfirmed:
+            parts.append(f"On paper only:\n{self.unconfirmed}")
+        if self.override:
+            parts.append(
+                "Left out: a person who gives the conversation to an agent of their choice can "
+                f"break a rule. Enforce it to stop that too.\n{self.override}"
+            )
+        if self.unreached:
+            lead = "Nothing can reach" if self.exhaustive else "The search did not reach"
+            parts.append(f"{lead}: {listed(self.unreached)}.")
+        if self.missing:
+            parts.append(f"Must be reached, but is not: {listed(self.missing)}.")
+        parts += (
+            f"{rule} may hold only because it names what is unreachable." for rule in self.vacuous
+        )
+        return "\n".join(parts)
+
+    def _verdict(self) -> str:
+        if found := self.counterexample:
+            return f"Broken: {found.violation.rule}. This replays on the real runner:\n{found}"
+        if not self.exhaustive:
+            head = f"Not proved: no violation confirmed in {self.states:,} states, but the search "
+            return "\n".join([f"{head}is not exhaustive:", *(f"  - {d}." for d in self.doubts)])
+        calls = f"up to {self.calls_per_reply}" if self.calls_per_reply else "any number of"
+        scope = f"{self.states:,} states, any number of turns, {calls} calls in a reply"
+        if not self.rules:
+            return f"No rules were watched, so none is proved. The search was exhaustive ({scope})."
+        return "\n".join([f"Proved for every model ({scope}):", *(f"  {r}" for r in self.rules)])

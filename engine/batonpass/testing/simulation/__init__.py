@@ -1,0 +1,1 @@
+"""What `fuzz` and `replay` play on: a real runner that moves one step at a time."""

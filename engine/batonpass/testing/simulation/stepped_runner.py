@@ -1,0 +1,284 @@
+"""Plays steps on a real runner, whose model calls and tools wait until a step lets them go on."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Collection, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context, ContextVar
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from batonpass.core.errors import CommandRefused, ToolError
+from batonpass.core.log.commands import Approve, Command, Reject
+from batonpass.core.log.events import Event
+from batonpass.core.machine.decide import initial
+from batonpass.core.machine.state import State, apply, pending
+from batonpass.core.messages import TRANSFER_TOOL, Model, Reply, Request
+from batonpass.core.team.agent import Agent
+from batonpass.core.team.tools import Tool, ToolContext
+from batonpass.runtime.hooks import Hooks, Refuse, resolved
+from batonpass.runtime.result import RunFailed
+from batonpass.runtime.turn_context import logger
+from batonpass.stores.memory import MemoryStore
+from batonpass.testing.scripted import ScriptedModel
+from batonpass.testing.simulation.samples import transfer_arguments, written
+from batonpass.testing.simulation.standins import (
+    Subject,
+    as_runner,
+    enable_all,
+    lenient,
+    plain_agent,
+    recast,
+)
+from batonpass.testing.simulation.steps import PlayedStep, Step, calls_of, command_of
+
+T = TypeVar("T")
+CONVERSATION = "replay"
+NEVER = 1e9  # seconds
+
+# Simulated failures are made on purpose, so the runner's warnings about them are noise.
+_simulated = ContextVar("simulated", default=False)
+logger.addFilter(lambda record: not _simulated.get() or record.levelno >= logging.ERROR)
+
+
+def replay(runner: Subject, model: Model, steps: Iterable[Step | str]) -> list[Event]:
+    """Play `steps` on a copy of `runner` in which `model` answers for every agent; give the log.
+
+    A string is a user's message. Tools, hooks and other functions of yours are stand-ins that do
+    as the steps say. A step that cannot happen is skipped, so the same steps serve after a fix.
+    """
+    played = [Step("message", step) if isinstance(step, str) else step for step in steps]
+
+    def play() -> list[Event]:
+        with SteppedRunner(runner) as stepped:
+            for step in played:
+                stepped.play(step, model)
+            return list(stepped.events)
+
+    return outside_loop(play)
+
+
+def outside_loop(work: Callable[[], T]) -> T:
+    """`work()`, in another thread if this one runs an event loop. A simulation needs its own."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(work).result()
+    return work()
+
+
+class SteppedRunner(Hooks):
+    """One conversation. The tools named in `real` run as they are, once a step lets them."""
+
+    name = "stand-in"
+
+    def __init__(self, subject: Subject, real: Collection[str] = (), deps: Any = None) -> None:
+        original, store = as_runner(subject), MemoryStore()
+        self.runner = original.replace(
+            store=store,
+            hooks=[self],
+            deps_factory=original.deps_factory if real else None,
+            approval_expiry=original.approval_expiry and NEVER,
+        )
+        self.team = self.runner._team
+        self.state = initial(self.team)
+        self.events = store._logs.setdefault(CONVERSATION, [])
+        self.requests: list[Request] = []
+        self.history: list[PlayedStep] = []
+        self.waiting: dict[str, list[tuple[Request, asyncio.Future[Model]]]] = {}
+        self._real, self._deps = real, deps
+        # In place of a hook that could aim a tool's transfer elsewhere, the stand-in may.
+        seats = self.team.seats.values() if original._config.hooks.before_transfer else ()
+        self._redirects = [seat.name for seat in seats]
+        self._tools: dict[str, asyncio.Future[Step]] = {}
+        self._turn: asyncio.Task[object] | None = None
+        self._loop = asyncio.new_event_loop()
+        self._context = Context()
+        self._context.run(_simulated.set, True)
+        self._step = Step("crash")
+        self._reply: Reply | Exception | None = None
+        self._gated, self._tests = _Answers(()), _Answers(())
+        recast(self.team, self._cast)
+        enable_all(self.team)
+        self.team.judge = lambda predicate, outcome: self._tests.next()
+        self.runner._config.models = dict.fromkeys(self.team.agents, self)
+
+    def __enter__(self) -> "SteppedRunner":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            self._loop.run_until_complete(self._crash())
+        finally:
+            self._loop.close()
+
+    @property
+    def running(self) -> bool:
+        return self._turn is not None
+
+    def play(self, step: Step, model: Model) -> None:
+        """Take `step`, and run until everything waits again. `model` gives an answer's reply."""
+        before = len(self.events)
+        self._step, self._reply = step, None
+        self._gated, self._tests = _Answers(step.gated), _Answers(step.tests)
+        self._loop.run_until_complete(self._take(step, model))
+        events, gated = self.events[before:], self._gated.given
+        step = replace(step, gated=gated if any(gated) else (), tests=self._tests.given)
+        if step.do == "succeed" and events and (end := events[0]).type == "tool_finished":
+            # A real tool decides for itself how it ends, and a replay must do as it did.
+            to = end.transfer and end.transfer.target
+            step = step if end.ok else replace(step, do="transfer" if to else "fail", to=to or "")
+        self.history.append(PlayedStep(step, self._reply, events))
+
+    def repeat(self, history: Iterable[PlayedStep]) -> None:
+        for step, reply, _ in history:
+            self.play(step, ScriptedModel({step.name: [] if reply is None else [reply]}))
+
+    async def respond(self, request: Request, on_text: Callable[[str], None] | None) -> Reply:
+        self.requests.append(request)
+        go: asyncio.Future[Model] = self._loop.create_future()
+        place = (request, go)
+        self.waiting.setdefault(request.agent, []).append(place)
+        try:
+            model = await go
+            self._reply = reply = await model.respond(request, None)
+        except Exception as error:
+            self._reply = error
+            raise
+        finally:
+            self.waiting[request.agent] = [p for p in self.waiting[request.agent] if p is not place]
+        return reply
+
+    def after_model(self, ctx: ToolContext[Any], reply: Reply) -> None:
+        if self._step.refused:
+            raise Refuse("a hook refused it")
+
+    def _cast(self, agent: Agent) -> Agent:
+        return plain_agent(agent, [self._stand_in(tool) for tool in agent._tools.values()])
+
+    def _stand_in(self, tool: Tool[..., Any]) -> Tool[..., Any]:
+        real = tool.name in self._real
+        context = tool.context_parameter or "batonpass context"
+
+        async def run(**arguments: Any) -> object:
+            ctx: ToolContext[Any] = arguments[context]
+            id = ctx._call.rpartition(":")[2]
+            self._tools[id] = self._loop.create_future()
+            try:
+                step = await self._tools[id]
+            finally:
+                del self._tools[id]
+            if step.do == "fail" or (step.to and step.to not in made.transfers):
+                raise ToolError("The tool failed.")
+            if real:
+                if not tool.context_parameter:
+                    del arguments[context]
+                return await resolved(tool.function(**arguments))
+            return self._transfer(id, step.to) if step.do == "transfer" else "Done."
+
+        made = replace(
+            tool if real else lenient(tool),
+            function=run,
+            context_parameter=context,
+            approval=self._needs_approval if callable(tool.approval) else tool.approval,
+            timeout=None,
+            transfers=tool.transfers and (*tool.transfers, *(() if real else self._redirects)),
+        )
+        return made
+
+    def _needs_approval(self) -> bool:
+        return self._gated.next()
+
+    def _transfer(self, call: str, target: str) -> Reply:
+        frame = next(frame for frame in self.state.frames.values() if call in frame.calls)
+        edge = self.team.edge(self.team.seats[frame.position.path], target, by_tool=True)
+        arguments = transfer_arguments(edge, by_tool=True) if edge else {"agent_name": target}
+        return Reply(calls=(written(TRANSFER_TOOL, arguments),))
+
+    async def _take(self, step: Step, model: Model) -> None:
+        match step.do:
+            case "answer":
+                if place := _nth(self.waiting.get(step.name, []), step):
+                    place[1].set_result(model)
+            case "succeed" | "fail" | "transfer":
+                open = _nth(calls_of(self.state, step.name, "running"), step)
+                if open and open.call.id in self._tools:
+                    self._tools[open.call.id].set_result(step)
+            case "approve" | "reject" | "expire":
+                open = _nth(calls_of(self.state, step.name, "awaiting"), step)
+                if open and open.approval and step.do == "expire":
+                    self._expire(open.approval.id)
+                elif open and open.approval:
+                    self._start((Approve if step.do == "approve" else Reject)(open.approval.id))
+            case "cancel":
+                if self._turn:
+                    await self.runner.cancel(CONVERSATION)
+                    await asyncio.wait([self._turn])
+            case "crash":
+                await self._crash()
+            case _:
+                self._start(command_of(step))
+        await self._settle()
+
+    def _start(self, command: Command | None) -> None:
+        if command and not self._turn:
+            run = self.runner.run(command, conversation=CONVERSATION, deps=self._deps)
+            self._turn = self._loop.create_task(run, context=self._context.copy())
+
+    def _expire(self, approval: str) -> None:
+        """Time cannot be moved on, so the request is moved back."""
+        for index, event in enumerate(self.events):
+            if event.type == "approval_requested" and event.id == approval and event.expires:
+                self.events[index] = event.model_copy(update={"expires": 0.0})
+        self.runner._idle.clear()
+
+    async def _crash(self) -> None:
+        """Lose all that is not in the log, and whatever the dying turn would still write."""
+        if turn := self._turn:
+            stored, self._turn = len(self.events), None
+            turn.cancel()
+            await asyncio.gather(turn, return_exceptions=True)
+            del self.events[stored:]
+        self.runner._idle.clear()
+
+    async def _settle(self) -> None:
+        spins = 0
+        while self._turn and not self._turn.done() and not self._all_wait():
+            spins += 1
+            await asyncio.sleep(0 if spins < 200 else 0.001)  # A real tool may take its time.
+        self._catch_up()
+        if self._turn and self._turn.done():
+            turn, self._turn = self._turn, None
+            error = turn.exception()
+            if error and not isinstance(error, CommandRefused | RunFailed):
+                raise error
+
+    def _all_wait(self) -> bool:
+        parked: list[asyncio.Future[Any]] = [*self._tools.values()]
+        parked += (go for places in self.waiting.values() for _, go in places)
+        waiting = sum(not future.done() for future in parked)
+        return 0 < waiting == len(parked) == len(pending(self._catch_up()))
+
+    def _catch_up(self) -> State:
+        if len(self.events) > self.state.seq:
+            self.state = apply(self.state, *self.events[self.state.seq :])
+        return self.state
+
+
+class _Answers:
+    """What a step has a user's function say, each time that it is asked."""
+
+    def __init__(self, answers: Iterable[bool]) -> None:
+        self._left = iter(answers)
+        self.given: tuple[bool, ...] = ()
+
+    def next(self) -> bool:
+        self.given += (next(self._left, False),)
+        return self.given[-1]
+
+
+def _nth(items: Sequence[T], step: Step) -> T | None:
+    return items[step.nth] if step.nth < len(items) else None

@@ -1,0 +1,104 @@
+"""The things that can happen to a conversation from outside, one at a time."""
+
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Literal, NamedTuple, TypeAlias, get_args
+
+from batonpass.core.errors import TeamError, suggest
+from batonpass.core.log.commands import Command, GiveBack, HumanReply, Resume, Send, TakeOver
+from batonpass.core.log.events import Event
+from batonpass.core.machine.state import Frame, OpenCall, State
+from batonpass.core.messages import Reply
+
+Deed: TypeAlias = Literal[
+    "message",
+    "answer",
+    "succeed",
+    "fail",
+    "transfer",
+    "approve",
+    "reject",
+    "expire",
+    "cancel",
+    "crash",
+    "resume",
+    "take_over",
+    "human_reply",
+    "give_back",
+]
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Step:
+    """One step of a `replay`.
+
+    Args:
+        do: What happens. `name` completes it: the text of a "message" or a "human_reply"; the
+            agent whose model gives its next "answer"; the running tool that is to "succeed",
+            "fail" or "transfer"; the tool whose approval a person is to "approve" or "reject",
+            or that is to "expire"; who is to "take_over"; whom to "give_back" to, if anyone.
+            "cancel", "crash" and "resume" take no name.
+        nth: Which one is meant, from 0, when several of that name wait.
+        to: The target of a tool's "transfer".
+        gated: What each `approval` function says of the answer's calls. By default, no.
+        tests: What each predicate of a pattern, such as `until`, says. By default, no.
+        refused: Whether a hook refuses the answer.
+    """
+
+    do: Deed
+    name: str = ""
+    _: KW_ONLY
+    nth: int = 0
+    to: str = ""
+    gated: tuple[bool, ...] = ()
+    tests: tuple[bool, ...] = ()
+    refused: bool = False
+
+    def __post_init__(self) -> None:
+        if self.do not in DEEDS:
+            raise TeamError(f"A step cannot {self.do!r}. {suggest(self.do, DEEDS)}")
+
+    def __repr__(self) -> str:
+        given = [(field, getattr(self, field.name)) for field in fields(self)]
+        parts = (f"{f.name}={v!r}" if f.kw_only else repr(v) for f, v in given if v)
+        return f"Step({', '.join(parts)})"
+
+
+DEEDS = get_args(Deed)
+
+
+class PlayedStep(NamedTuple):
+    """A step as it was played: the model's reply, if it was an answer, and what followed."""
+
+    step: Step
+    reply: Reply | Exception | None
+    events: list[Event]
+
+
+def command_of(step: Step) -> Command | None:
+    """The command that a step stands for, where that does not depend on the state."""
+    match step.do:
+        case "message":
+            return Send(step.name)
+        case "resume":
+            return Resume()
+        case "take_over":
+            return TakeOver(step.name)
+        case "human_reply":
+            return HumanReply(step.name)
+        case "give_back":
+            return GiveBack(step.name or None)
+        case _:
+            return None
+
+
+def asked(state: State, agent: str) -> list[Frame]:
+    """The frames in which `agent`'s model has been asked, in the order that `nth` counts."""
+    frames = (frame for frame in state.frames.values() if frame.asked and frame.agent == agent)
+    return sorted(frames, key=lambda frame: frame.asked)
+
+
+def calls_of(state: State, tool: str, phase: str) -> list[OpenCall]:
+    """The open calls to `tool` in `phase`, in the order that `nth` counts."""
+    calls = (open for frame in state.frames.values() for open in frame.calls.values())
+    found = (open for open in calls if open.phase == phase and open.call.name == tool)
+    return sorted(found, key=lambda open: open.call.id)
