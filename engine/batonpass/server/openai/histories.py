@@ -16,7 +16,8 @@ from batonpass.core.log.events import Event
 from batonpass.core.machine.decide import decide, fold, initial
 from batonpass.runtime.runner import Runner
 from batonpass.server.openai.chat_request import Said
-from batonpass.server.openai.history_index import HistoryIndex, Mark, digest, fingerprint
+from batonpass.server.openai.digest import digest
+from batonpass.server.openai.history_index import HistoryIndex, Mark, fingerprint
 from batonpass.stores.protocol import WAIT_SECONDS
 
 IMPORTER = "unverified history"

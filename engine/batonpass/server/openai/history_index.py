@@ -5,19 +5,17 @@ holds only logs, so each fingerprint gets a tiny one, of turns in which nothing 
 """
 
 import hashlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 
 from pydantic_core import to_json
 
-from batonpass.core.log.events import Event, TurnEnded
+from batonpass.core.log.events import TurnEnded
 from batonpass.core.messages import Record
 from batonpass.server.openai.chat_request import Said
 from batonpass.stores.protocol import INDEX_PREFIX, WAIT_SECONDS, Store
 
 CLAIM = "claimed"
-# What differs between two runs in which the same things were said and done.
-INCIDENTAL = {"at", "message_id", "native", "usage", "cost", "model", "id", "expires", "approvals"}
 
 
 class Mark(Record):
@@ -38,13 +36,6 @@ def fingerprint(before: str, said: Said) -> str:
     words = "".join(said.text.split())
     files = [file.url for file in said.attachments]
     return hashlib.sha256(to_json([before, said.by_user, words, files])).hexdigest()
-
-
-def digest(before: str, events: Iterable[Event]) -> str:
-    for event in events:
-        content = event.model_dump_json(exclude=INCIDENTAL)
-        before = hashlib.sha256(f"{before}{content}".encode()).hexdigest()
-    return before
 
 
 class HistoryIndex:
