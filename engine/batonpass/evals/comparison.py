@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 
+from batonpass.evals.figures import CHEAPEST, Figures
+from batonpass.evals.report import fragment, page
 from batonpass.evals.scores import Basis, Score, per_case, score
 from batonpass.evals.statistics import paired_bootstrap
 from batonpass.evals.trial import Trial
@@ -12,11 +14,10 @@ from batonpass.evals.trial import Trial
 MARGIN = 0.10
 # Teams that agree on all of n cases may still differ on 3/n of others, which no resampling shows.
 ENOUGH_CASES = 30
-CHEAPEST = {"cost": "cost", "tokens": "tokens", "model_calls": "model calls"}
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(Figures):
     """What `compare` found. `teams` is in the order given.
 
     `best` has the highest pass rate. `recommended` is the cheapest, by `basis`, of the teams
@@ -24,24 +25,6 @@ class Comparison:
     `verdict` says so in words. After an interruption, figures cover the `cases` that every team
     had finished, out of those `planned`, and `trials` holds every finished run.
     """
-
-    teams: tuple[Score, ...]
-    cases: int
-    planned: int
-    repeats: int
-    seed: int
-    basis: Basis
-    best: str | None
-    recommended: str | None
-    too_few: bool
-    verdict: str
-    notes: tuple[str, ...]
-    trials: tuple[Trial, ...] = field(repr=False)
-
-    @property
-    def interrupted(self) -> bool:
-        """Whether some cases were not finished."""
-        return self.cases < self.planned
 
     def to_json(self) -> str:
         """The figures, and each trial's outcome without its events."""
@@ -61,13 +44,9 @@ class Comparison:
 
     def to_html(self) -> str:
         """A report that needs no other file: the tables, a plot and each failing trace."""
-        from batonpass.evals.report import page
-
         return page(self)
 
     def _repr_html_(self) -> str:
-        from batonpass.evals.report import fragment
-
         return fragment(self)
 
 

@@ -3,13 +3,13 @@
 from math import ceil, floor, log10
 
 from batonpass.diagrams.svg import BLUE, GREEN, RED, picture, text
-from batonpass.evals.comparison import CHEAPEST, Comparison
+from batonpass.evals.figures import CHEAPEST, Figures
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 820, 350, 52, 630, 30, 300
 LABEL = 17
 
 
-def plot(comparison: Comparison) -> str:
+def plot(comparison: Figures) -> str:
     teams, basis = comparison.teams, comparison.basis
     step = _round_step(max(team.spend(basis) for team in teams) or 1)
     columns = floor(max(team.spend(basis) for team in teams) / step) + 1

@@ -6,7 +6,7 @@ from html import escape
 from batonpass.diagrams.labels import line, paragraph
 from batonpass.diagrams.sequence import steps_of
 from batonpass.diagrams.svg import AMBER, BLUE, GREEN, RED
-from batonpass.evals.comparison import Comparison
+from batonpass.evals.figures import Figures
 from batonpass.evals.plot import plot
 from batonpass.evals.tables import Table, plural, tables
 from batonpass.evals.trial import Trial
@@ -45,18 +45,18 @@ main { font-family: system-ui, sans-serif; max-width: 56rem; margin: 2rem auto; 
 """
 
 
-def page(comparison: Comparison) -> str:
+def page(comparison: Figures) -> str:
     return f"{HEAD}<main><h1>Comparison of teams</h1>\n{fragment(comparison)}</main></html>\n"
 
 
-def fragment(comparison: Comparison) -> str:
+def fragment(comparison: Figures) -> str:
     body = "\n".join(_sections(comparison))
     return (
         f'<style>{STYLE}</style><div class="batonpass tex2jax_ignore mathjax_ignore">{body}</div>'
     )
 
 
-def _sections(comparison: Comparison) -> Iterator[str]:
+def _sections(comparison: Figures) -> Iterator[str]:
     unsure = comparison.too_few or not comparison.recommended
     yield f'<p class="verdict{" unsure" * unsure}">{_text(comparison.verdict)}</p>'
     yield from (f'<p class="note">{_text(note)}</p>' for note in comparison.notes)

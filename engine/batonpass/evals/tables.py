@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from batonpass.diagrams.labels import line
-from batonpass.evals.comparison import CHEAPEST, Comparison
+from batonpass.evals.figures import CHEAPEST, Figures
 from batonpass.evals.statistics import Difference
 
 UNKNOWN = "?"
@@ -22,7 +22,7 @@ class Table:
         return list(zip(*self.columns.values(), strict=True))
 
 
-def tables(comparison: Comparison) -> list[Table]:
+def tables(comparison: Figures) -> list[Table]:
     teams, k, basis = comparison.teams, comparison.repeats, comparison.basis
     if not teams:
         return []
