@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import mimetypes
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Protocol
@@ -78,7 +78,7 @@ class ToolSpec:
     parameters: dict[str, Any]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, weakref_slot=True)
 class Message:
     """One message of an agent's view."""
 
@@ -88,8 +88,6 @@ class Message:
     call_id: str | None = None
     attachments: tuple[Attachment, ...] = ()
     native: Native | None = None
-    # A view reuses its messages, so a model can keep each one's wire form here.
-    _wire: dict[Any, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

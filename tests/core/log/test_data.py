@@ -8,7 +8,6 @@ from batonpass import (
     Agent,
     Brief,
     Finding,
-    Message,
     Outcome,
     Push,
     Shared,
@@ -50,13 +49,6 @@ def test_agents_tools_and_rules_are_equal_only_to_themselves():
     rule, lookup = only_replies("a"), recorder()[0]
     for thing in (A, lookup, rule):
         assert thing != dataclasses.replace(thing) and thing in {thing}
-
-
-def test_a_message_is_equal_to_its_like_whatever_a_model_has_cached_on_it():
-    message = Message("user", "hi")
-    message._wire["chat"] = {}
-    assert message == Message("user", "hi")
-    assert dataclasses.replace(message, text="other")._wire == {}
 
 
 @pytest.mark.parametrize(

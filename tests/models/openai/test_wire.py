@@ -1,5 +1,7 @@
+import gc
 import gzip
 import json
+import tracemalloc
 
 import anyio
 import pytest
@@ -104,3 +106,24 @@ def test_any_history_is_accepted_and_opens_the_next_request(dialect):
 
     with Endpoint(dialect=dialect) as endpoint:
         accepted()
+
+
+@pytest.mark.parametrize("dialect", ["generic", "vllm"])
+def test_a_model_keeps_nothing_of_a_history_that_is_gone(dialect):
+    async def growth(model):
+        await model.respond(Request("agent", [Message("user", "Warm up.")]), None)
+        tracemalloc.start()
+        for turn in range(10):
+            message = Message("user", str(turn) * 1_000_000)
+            await model.respond(Request("agent", [message, message]), None)
+            assert endpoint.requests.pop().messages[0]["content"].startswith(message.text)
+        del message
+        await model.respond(Request("agent", [Message("user", "Bye.")]), None)
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+
+    with Endpoint(lambda seen: say("Hi"), dialect=dialect) as endpoint:
+        try:
+            assert anyio.run(growth, endpoint.model()) < 1_000_000
+        finally:
+            tracemalloc.stop()

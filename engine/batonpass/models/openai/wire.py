@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, TypeAlias
 
 from batonpass.core.messages import Message, Native, Reply, Request, Tokens, ToolCall, ToolSpec
+from batonpass.models.message_cache import MessageCache
 from batonpass.models.openai.roles import arrange
 from batonpass.models.profiles import Profile
 
@@ -69,6 +70,7 @@ class Wire(ABC):
         self.profile = profile
         self.origin = origin
         self._fields = {"model": model, **self.fields(dict(settings))}
+        self._pieces: MessageCache[bytes] = MessageCache()
 
     @abstractmethod
     def fields(self, settings: Json) -> Json:
@@ -96,13 +98,14 @@ class Wire(ABC):
                 head.pop(name, None)
         # The history comes last, so that one request's bytes open the next.
         head[self.history] = []
-        pieces = [m._wire.get(self) or self._render(m) for m in arrange(request, self.profile)]
+        cached = self._pieces.get
+        pieces = [cached(m) or self._render(m) for m in arrange(request, self.profile)]
         return b"".join((dump(head)[:-2], b",".join(filter(None, pieces)), b"]}"))
 
     def forget_state(self, request: Request) -> bool:
         """Stop sending these messages' opaque state. False if none was being sent."""
         holders = [m for m in arrange(request, self.profile) if self._state(m) is not None]
-        before = [message._wire.get(self) for message in holders]
+        before = [self._pieces.get(message) for message in holders]
         return before != [self._render(message, bare=True) for message in holders]
 
     def _state(self, message: Message) -> Any:
@@ -111,8 +114,7 @@ class Wire(ABC):
 
     def _render(self, message: Message, *, bare: bool = False) -> bytes:
         state = None if bare else self._state(message)
-        piece = message._wire[self] = dump(self.items(message, state))[1:-1]
-        return piece
+        return self._pieces.put(message, dump(self.items(message, state))[1:-1])
 
 
 def text_of(message: Message) -> str:
