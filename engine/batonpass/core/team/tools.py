@@ -10,7 +10,7 @@ from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from batonpass.core.errors import TeamError, suggest
 from batonpass.core.messages import TRANSFER_TOOL, ToolSpec
-from batonpass.core.team.signature import read_signature
+from batonpass.core.team.signature import Binder, read_signature
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -55,7 +55,10 @@ class Tool(Generic[P, R]):
             raise TeamError(f"Tool {self.name!r}: timeout must be above 0 seconds, or None.")
         schema = self.spec.parameters
         if callable(self.approval) and schema.get("additionalProperties") is False:
-            known = [*schema.get("properties", ()), *filter(None, [self.context_parameter])]
+            names = (
+                self.bind.keys if isinstance(self.bind, Binder) else schema.get("properties", ())
+            )
+            known = [*names, *filter(None, [self.context_parameter])]
             for p in inspect.signature(self.approval).parameters.values():
                 variadic = p.kind in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
                 if not variadic and p.default is p.empty and p.name not in known:
@@ -114,9 +117,7 @@ def tool(
         if not callable(function):
             raise TeamError(f"{function!r} is not a tool. Pass a function.")
         original = getattr(function, "func", function)
-        spec, bind, context = read_signature(
-            function, name or getattr(original, "__name__", ""), original
-        )
+        spec, bind, context = read_signature(function, name or getattr(original, "__name__", ""))
         if description is not None:
             spec = ToolSpec(spec.name, description, spec.parameters)
         targets = (transfers,) if isinstance(transfers, str) else tuple(transfers)
