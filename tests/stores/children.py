@@ -1,10 +1,12 @@
 """What the tests run in other processes, and the team that those processes share."""
 
+import itertools
 import json
 import multiprocessing
 import os
 import resource
 import signal
+import time
 from contextlib import asynccontextmanager, contextmanager
 from types import SimpleNamespace
 
@@ -27,6 +29,7 @@ from batonpass import (
 )
 from batonpass.testing.invariants import wire_faults
 from batonpass_patterns import Handoff, Supervisor
+from tests.fixtures import release_1
 
 SHORT_LEASE = 1
 
@@ -218,3 +221,29 @@ def send_without_rights(path, journal):
             runner.replace(store=SQLiteStore(path)).run_sync("Thanks.", conversation="c")
         except StoreError as error:
             print(json.dumps(["error", str(error)]), file=file)
+
+
+def _migrate(place, after_statement):
+    """Open an old store, calling `after_statement` at each statement of its migration."""
+    from batonpass.stores.sql import migration, postgres_server, sqlite_file
+
+    def watched(db, compact):
+        def execute(*arguments):
+            rows = list(db.execute(*arguments))
+            after_statement()
+            return rows
+
+        migration.migrate(SimpleNamespace(execute=execute, repeated=False), compact)
+
+    sqlite_file.migrate = postgres_server.migrate = watched
+    assert len(anyio.run(release_1.open_store(place).conversations)) == 5
+
+
+def migrate_until_killed(place, step):
+    steps = itertools.count(1)
+    _migrate(place, lambda: next(steps) == step and os.kill(os.getpid(), signal.SIGKILL))
+
+
+def migrate_slowly(place, barrier):
+    barrier.wait()
+    _migrate(place, lambda: time.sleep(0.005))

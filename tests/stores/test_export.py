@@ -20,7 +20,8 @@ LINES = TEXT.splitlines(keepends=True)
 async def test_an_export_survives_an_editor(text):
     store = MemoryStore()
     assert await import_conversation(store, text) == ID
-    assert await export_conversation(store, ID) == TEXT
+    stamped_today = TEXT.replace('"version":1,', '"version":2,"event_version":2,')
+    assert await export_conversation(store, ID) == stamped_today
 
 
 async def test_line_breaks_in_a_message_stay_in_it():
@@ -38,7 +39,7 @@ async def test_line_breaks_in_a_message_stay_in_it():
         ("saved.jsonl", "starts with 'saved.jsonl'"),
         ("".join(LINES[1:]), "not the text of a batonpass export"),
         ("[" * 100_000, "not the text of a batonpass export"),
-        ('{"format": "batonpass", "version": 2}\n???', "format version 2.*Upgrade"),
+        ('{"format": "batonpass", "version": 3}\n???', "format version 3.*Upgrade"),
         ("".join(LINES[:-1]), "cut short"),
         (TEXT[:-20], f"Line {len(LINES)} of the export is not an event"),
         (TEXT + TEXT, f"Line {len(LINES) + 1} of the export is not an event"),
@@ -71,3 +72,10 @@ async def test_an_import_never_overwrites():
 async def test_an_unknown_conversation_cannot_be_exported():
     with pytest.raises(StoreError, match="no conversation 'c'"):
         await export_conversation(MemoryStore(), "c")
+
+
+async def test_an_export_of_newer_events_is_refused():
+    with pytest.raises(StoreError, match=r"event format version 3.*Upgrade"):
+        await import_conversation(
+            MemoryStore(), '{"format": "batonpass", "version": 2, "event_version": 3}'
+        )

@@ -43,7 +43,7 @@ def test_what_export_conversation_writes_can_be_audited():
     export = anyio.run(export_conversation, runner.store, result.conversation)
     assert audit(export.split("\n") * 2, VERIFIED) == audit(result.events, VERIFIED) * 2 != []
     with pytest.raises(StoreError, match="format version 99"):
-        audit(export.replace('"version":1', '"version":99').split("\n"), VERIFIED)
+        audit(export.replace('"version":2', '"version":99').split("\n"), VERIFIED)
 
 
 def test_one_conversation_does_not_unlock_the_next():

@@ -9,8 +9,10 @@ from batonpass.core.errors import StoreError
 from batonpass.core.log.events import Event
 from batonpass.core.machine.state import State, record
 from batonpass.core.text import explain
-from batonpass.stores.format import VERSION, check_id, check_version, decode, encode
+from batonpass.stores.format import EVENT_VERSION, check_id, check_version, decode, encode
 from batonpass.stores.protocol import WAIT_SECONDS, Store
+
+EXPORT_VERSION = 2
 
 
 class _Stamp(BaseModel, defer_build=True):
@@ -18,6 +20,12 @@ class _Stamp(BaseModel, defer_build=True):
 
     format: Literal["batonpass"]
     version: int = Field(ge=1)
+    event_version: int = Field(default=1, ge=1)
+
+    def check(self) -> None:
+        """Refuse an export that a later batonpass wrote."""
+        check_version(self.version, EXPORT_VERSION, "The export")
+        check_version(self.event_version, EVENT_VERSION, "The export", "event format")
 
 
 class _Header(_Stamp):
@@ -31,7 +39,11 @@ async def export_conversation(store: Store, conversation: str) -> str:
     if not events:
         raise StoreError(f"There is no conversation {conversation!r} to export.")
     header = _Header(
-        format="batonpass", version=VERSION, conversation=conversation, events=len(events)
+        format="batonpass",
+        version=EXPORT_VERSION,
+        event_version=EVENT_VERSION,
+        conversation=conversation,
+        events=len(events),
     )
     return "\n".join((header.model_dump_json(), *map(encode, events), ""))
 
@@ -81,10 +93,10 @@ def _parse(text: str) -> tuple[str, list[Event]]:
 
 def _header(line: str) -> _Header:
     try:
-        check_version(_Stamp.model_validate_json(line).version, "The export")
+        _Stamp.model_validate_json(line).check()
         return _Header.model_validate_json(line)
     except ValueError:
-        example = {"format": "batonpass", "version": VERSION, "conversation": "c1", "events": 5}
+        example = {"format": "batonpass", "version": 1, "conversation": "c1", "events": 5}
         raise StoreError(
             f"This is not the text of a batonpass export: it starts with {line[:40]!r}, where a "
             f"line such as {json.dumps(example)} belongs."

@@ -1,6 +1,6 @@
 """An event as stored and exported: one line of JSON, without the fields that hold their default.
 
-The defaults are therefore part of the format. Changing one needs a new `VERSION`.
+The defaults are therefore part of the format. Changing one needs a new `EVENT_VERSION`.
 """
 
 from functools import cache
@@ -11,7 +11,7 @@ from batonpass.core.errors import StoreError
 from batonpass.core.log.events import Event
 from batonpass.core.text import explain, is_name
 
-VERSION = 1
+EVENT_VERSION = 2
 MAX_ID = 256
 # pydantic writes deeper JSON than it reads, so a line that could be this deep is read back first.
 SAFE_DEPTH = 150
@@ -38,10 +38,10 @@ def _adapter() -> TypeAdapter[Event]:
     return TypeAdapter(Event)
 
 
-def check_version(version: int, where: str) -> None:
-    if version > VERSION:
+def check_version(version: int, newest: int, where: str, of: str = "format") -> None:
+    if version > newest:
         raise StoreError(
-            f"{where} has format version {version}, and this batonpass reads up to {VERSION}. "
+            f"{where} has {of} version {version}, and this batonpass reads up to {newest}. "
             "It is left untouched. Upgrade batonpass to open it."
         )
 

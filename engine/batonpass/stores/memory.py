@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager
 
 from batonpass.core.errors import ConversationBusy
 from batonpass.core.log.events import Event
+from batonpass.stores.history_index import IndexInMemory
 from batonpass.stores.protocol import WAIT_SECONDS, ConversationInfo, Lease
 from batonpass.stores.queue import Ticket, WriterQueue
 
@@ -42,6 +43,7 @@ class MemoryStore:
     def __init__(self) -> None:
         self._logs: dict[str, list[Event]] = {}
         self._queue = WriterQueue()
+        self.history_index = IndexInMemory()
 
     def hold(
         self, conversation: str, *, wait: float, on_cancel: Callable[[], None]
@@ -61,6 +63,7 @@ class MemoryStore:
 
     async def delete(self, conversation: str) -> bool:
         async with self._queue.ticket(conversation, WAIT_SECONDS, lambda: None):
+            self.history_index.forget(conversation)
             return self._logs.pop(conversation, None) is not None
 
     async def aclose(self) -> None:

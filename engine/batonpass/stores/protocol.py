@@ -7,7 +7,7 @@ from typing import Protocol
 
 from batonpass.core.log.events import Event
 
-# The server keeps its index of chat histories in logs with such ids. Listings leave them out.
+# A store with no `history_index` keeps that index in logs with such ids. Listings leave them out.
 INDEX_PREFIX = "v1-index:"
 
 WAIT_SECONDS = 60

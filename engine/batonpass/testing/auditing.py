@@ -11,7 +11,7 @@ from batonpass.core.log.events import BaseEvent, Event
 from batonpass.core.team.rules import Broken, Rule, checked_rules, step
 from batonpass.core.text import clip, explain
 from batonpass.stores.export import _Stamp
-from batonpass.stores.format import check_version, decode
+from batonpass.stores.format import decode
 
 Rules = Rule[Any] | Iterable[Rule[Any]]
 Exported = Event | Mapping[str, Any] | str | bytes
@@ -80,8 +80,8 @@ def _parse(item: Mapping[str, Any] | str | bytes) -> Event | None:
         return decode(line) if line.strip() else None
     except ValueError as error:
         try:
-            version = _Stamp.model_validate_json(line).version
+            stamp = _Stamp.model_validate_json(line)
         except ValueError:
             raise error from None
-    check_version(version, "The export")
+    stamp.check()
     return None

@@ -1,12 +1,19 @@
+import json
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from types import SimpleNamespace
 
 import anyio
 import pytest
+from pydantic import TypeAdapter
 
-from batonpass import Agent, PostgresStore, Runner, SQLiteStore, transfer
+from batonpass import Agent, Event, MemoryStore, PostgresStore, Runner, SQLiteStore, transfer
 from batonpass.stores.protocol import INDEX_PREFIX
 from batonpass.testing import ScriptedModel
 from batonpass_patterns import Handoff
+from tests.fixtures import release_1
+from tests.fixtures.release_1 import FOLDER
 from tests.server.serving import ChatClient, Desk, listing, serving
 from tests.support.postgres import postgres, postgres_url  # noqa: F401
 
@@ -163,9 +170,63 @@ def test_a_deleted_conversation_is_not_brought_back(http, desk):
     assert "account-0" not in desk.last_view()
 
 
-def test_the_index_stays_small_valid_and_last_in_the_stores_listing(http, desk):
-    for _ in range(8):
+@pytest.mark.parametrize("desk", ["memory", "sqlite"], indirect=True)
+def test_a_deleted_conversations_client_never_gets_a_later_one(http, desk):
+    first, second = ChatClient(http), ChatClient(http)
+    first.say("my account")
+    anyio.run(desk.runner.store.delete, listing(http)[0]["id"])
+    second.say("my account")
+    assert first.say("more") == "billing heard: more"
+    assert "account-" not in desk.last_view()
+
+
+def test_deleting_a_conversation_takes_its_id_out_of_the_index(tmp_path):
+    desk = Desk(store=SQLiteStore(tmp_path / "desk.db"))
+    with serving(desk.runner) as http:
         ChatClient(http).say("my account")
+        [row] = listing(http)
+    anyio.run(desk.runner.store.delete, row["id"])
+    anyio.run(desk.runner.aclose)
+    assert row["id"].encode() not in (tmp_path / "desk.db").read_bytes()
+
+
+@pytest.mark.parametrize("desk", ["memory", "sqlite"], indirect=True)
+def test_a_built_in_store_keeps_the_index_out_of_its_logs(http, desk):
+    client = ChatClient(http)
+    client.say("my account")
+    client.say("more")
+    assert len(anyio.run(desk.runner.store.conversations)) == 1
+
+
+def plain(store):
+    """`store` with nothing but the methods of `Store`."""
+    methods = ("hold", "read", "cancel", "conversations", "delete", "aclose")
+    return SimpleNamespace(**{name: getattr(store, name) for name in methods})
+
+
+def test_a_plain_store_goes_on_with_the_index_that_it_holds():
+    store, ran = plain(MemoryStore()), []
+    with closing(sqlite3.connect(f"file:{FOLDER / 'desk.sqlite'}?immutable=1", uri=True)) as db:
+        rows = db.execute("SELECT conversation, event FROM batonpass_events ORDER BY seq")
+        for id, line in rows:
+            anyio.run(append, store, id, TypeAdapter(Event).validate_json(line))
+    runner = release_1.desk(store, ran.append)
+    history = json.loads((FOLDER / "history.json").read_text())
+    assert anyio.run(release_1.chat, runner, history[:2], "more") == history
+    assert anyio.run(release_1.chat, runner, history, "next")[-1]["content"].endswith("of look_up")
+    assert ran == []
+
+
+async def append(store, id, event):
+    async with store.hold(id, wait=1, on_cancel=lambda: None) as lease:
+        await lease.append([event])
+
+
+def test_a_plain_stores_index_stays_small_valid_and_last_in_its_listing():
+    desk = Desk(store=plain(MemoryStore()))
+    with serving(desk.runner) as http:
+        for _ in range(8):
+            ChatClient(http).say("my account")
     *real, index = anyio.run(desk.runner.store.conversations)
     assert len(real) == 8 and index.id.startswith(INDEX_PREFIX) and index.events == 2
     assert not anyio.run(desk.runner.state, index.id).running

@@ -17,7 +17,8 @@ from batonpass.core.machine.decide import decide, fold, initial
 from batonpass.runtime.runner import Runner
 from batonpass.server.openai.chat_request import Said
 from batonpass.server.openai.digest import digest
-from batonpass.server.openai.history_index import HistoryIndex, Mark, fingerprint
+from batonpass.server.openai.history_index import fingerprint, tells_more
+from batonpass.stores.history_index import Mark, history_index
 from batonpass.stores.protocol import WAIT_SECONDS
 
 IMPORTER = "unverified history"
@@ -42,7 +43,7 @@ class Histories:
     def __init__(self, runner: Runner) -> None:
         self._store = runner.store
         self._team = runner._team
-        self._index = HistoryIndex(runner.store)
+        self._index = history_index(runner.store)
 
     async def find(self, client: str, dialogue: Sequence[Said]) -> Thread:
         """The thread for `dialogue`'s last message. Different `client`s have nothing in common."""
@@ -53,7 +54,7 @@ class Histories:
             whole = length == len(history)
             if whole and len({mark.owner for mark in marks}) == 1:
                 owner = marks[0].owner
-            if len({mark.digest for mark in marks}) != 1:
+            if len({mark.digest for mark in marks}) != 1 or not marks[0].conversation:
                 continue
             mark, sole = marks[0], len(marks) == 1
             if whole and sole and await self._can_go_on(mark, keys[length]):
@@ -76,7 +77,9 @@ class Histories:
             digest=digest(thread.digest, events),
             owner=ended.owner if plain else None,
         )
-        await self._index.add(fingerprint(thread.key, Said(False, answer)), mark)
+        key = fingerprint(thread.key, Said(False, answer))
+        if tells_more(mark, await self._index.marks(key)):
+            await self._index.add(key, mark)
 
     async def _can_go_on(self, mark: Mark, key: str) -> bool:
         tail = await self._store.read(mark.conversation, mark.seq - 1)

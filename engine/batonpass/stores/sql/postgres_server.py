@@ -14,8 +14,8 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool
 
 from batonpass.core.errors import BatonpassError, StoreError
-from batonpass.stores.format import VERSION, check_version
-from batonpass.stores.sql.tables import SCHEMA
+from batonpass.stores.sql import schema
+from batonpass.stores.sql.migration import migrate
 from batonpass.stores.sql.worker import Job
 
 RETRY_SECONDS = 0.05
@@ -161,11 +161,11 @@ class PostgresServer:
         [(table,)] = db.execute("SELECT to_regclass('batonpass_format')")
         if table:
             [(version,)] = db.execute("SELECT coalesce(max(version), 0) FROM batonpass_format")
-            check_version(version, where)
+            schema.check_versions(_Session(db), version, where)
+            if version == 1:
+                migrate(_Session(db), compact="")
         elif self._create:
-            for statement in SCHEMA:
-                db.execute(statement.format(compact=""))
-            db.execute(f"CREATE TABLE batonpass_format AS SELECT {VERSION} AS version")
+            schema.create(_Session(db), compact="")
         else:
             raise StoreError(f"{where} holds no batonpass store. Check the URL.")
 

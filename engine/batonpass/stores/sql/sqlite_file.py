@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from batonpass.core.errors import BatonpassError, StoreError
-from batonpass.stores.format import VERSION, check_version
-from batonpass.stores.sql.tables import SCHEMA
+from batonpass.stores.sql import schema
+from batonpass.stores.sql.migration import migrate
 from batonpass.stores.sql.worker import Job
 
 APPLICATION_ID = int.from_bytes(b"batn")
+COMPACT = "WITHOUT ROWID"
 FOREIGN = "is not a batonpass store. It is left untouched; choose another path"
 READ_ONLY = "cannot be written. SQLite must be able to write to it and its folder, even to read"
 PROBLEMS = {
@@ -117,29 +118,35 @@ class SQLiteFile:
         db.execute("PRAGMA fullfsync = ON")  # On macOS, a plain flush stops at the drive's cache.
         db.execute("PRAGMA secure_delete = ON")
         db.execute("PRAGMA journal_size_limit = 8000000")
-        if self._is_blank(db):
-            if not self._create:
-                raise self._problem(FOREIGN)
+        version = self._version(db)
+        if not version and not self._create:
+            raise self._problem(FOREIGN)
+        if version < schema.TABLES_VERSION:
             with db:
                 db.execute("BEGIN IMMEDIATE")
-                if self._is_blank(db):  # Another process may have come first.
-                    db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-                    db.execute(f"PRAGMA user_version = {VERSION}")
-                    for table in SCHEMA:
-                        db.execute(table.format(compact="WITHOUT ROWID"))
+                self._bring_up_to_date(db)
         self._use_wal(db)
 
-    def _is_blank(self, db: _Connection) -> bool:
-        """Whether the file holds nothing yet. Raises unless it is that, or a store we can read."""
+    def _bring_up_to_date(self, db: _Connection) -> None:
+        version = self._version(db)  # Another process may have come first.
+        if version == 0:
+            db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+            schema.create(db, COMPACT)
+        elif version == 1:
+            migrate(db, COMPACT)
+        db.execute(f"PRAGMA user_version = {schema.TABLES_VERSION}")
+
+    def _version(self, db: _Connection) -> int:
+        """That of the tables, or 0 for a blank file. Raises for a file that we cannot read."""
         [(application, version, tables)] = db.execute(
             "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
             "FROM pragma_application_id, pragma_user_version"
         )
         if application == APPLICATION_ID:
-            check_version(version, repr(str(self._path)))
+            schema.check_versions(db, version, repr(str(self._path)))
         elif application or version or tables:
             raise self._problem(FOREIGN)
-        return not application
+        return int(version)
 
     def _use_wal(self, db: _Connection) -> None:
         # SQLite does not wait for this statement's lock, as it does for the others.

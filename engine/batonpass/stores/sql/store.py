@@ -10,12 +10,15 @@ import anyio
 from batonpass.core.errors import StoreError
 from batonpass.core.log.events import Event
 from batonpass.stores.format import check_id, encode
+from batonpass.stores.history_index import HistoryIndex
 from batonpass.stores.protocol import WAIT_SECONDS, ConversationInfo
 from batonpass.stores.queue import WriterQueue, still_busy
 from batonpass.stores.scheduling import scheduler
 from batonpass.stores.sql import tables
+from batonpass.stores.sql.history_index import IndexInTable
 from batonpass.stores.sql.lease_renewer import LeaseRenewer
 from batonpass.stores.sql.worker import Job, Worker
+from batonpass.stores.summary import summarise
 
 LEASE_SECONDS = 10.0
 RELEASE_SECONDS = 5
@@ -51,16 +54,21 @@ class SQLLease:
     async def append(self, events: Sequence[Event]) -> None:
         if not events:
             return
-        id, ticket, first, last = self._id, self.ticket, events[0].seq, events[-1]
-        lines = [encode(event) for event in events]
-        release = last.type == "turn_ended"
+        id, ticket, last = self._id, self.ticket, events[-1]
+        batch = tables.Batch(
+            first_seq=events[0].seq,
+            lines=[encode(event) for event in events],
+            updated=last.at,
+            summary=summarise(events),
+            ends_lease=last.type == "turn_ended",
+        )
         job = Job(
-            lambda db: tables.append(db, id, ticket, first, lines, last.at, release),
+            lambda db: tables.append(db, id, ticket, batch),
             lock=id,
             durable=any(event.type in ("tool_started", "turn_ended") for event in events),
         )
         await self._worker.run(job, self._schedule)
-        if release:
+        if batch.ends_lease:
             self._in_line = False
 
     async def release(self) -> None:
@@ -105,6 +113,11 @@ class SQLStore:
     def _worker(self, conversation: str) -> Worker:
         check_id(conversation)
         return self._writers[hash(conversation) % len(self._writers)]
+
+    @property
+    def history_index(self) -> HistoryIndex:
+        """Where the server looks up chat histories."""
+        return IndexInTable(self._worker)
 
     @asynccontextmanager
     async def hold(

@@ -1,6 +1,6 @@
-"""Every statement that the SQL stores run, in the dialect that SQLite and PostgreSQL share.
+"""The statements on logs and leases, in the dialect that SQLite and PostgreSQL share.
 
-`batonpass_writers` is a line of tickets for each conversation, and the first in line holds it.
+`batonpass_leases` is a line of tickets for each conversation, and the first in line holds it.
 A ticket expires unless it is renewed. An append checks its ticket and the log's length in the
 transaction that writes, so a writer that was given up for dead can add nothing.
 
@@ -8,36 +8,15 @@ A database may lose the answer to a commit, so every function here is safe to ru
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 from zlib import crc32
 
 from batonpass.core.errors import ConversationBusy, StoreError
 from batonpass.core.log.events import Event
 from batonpass.stores.format import decode
 from batonpass.stores.protocol import ConversationInfo
+from batonpass.stores.summary import Summary
 
-SCHEMA = (
-    """CREATE TABLE batonpass_conversations (
-        id TEXT PRIMARY KEY,
-        events BIGINT NOT NULL,
-        updated DOUBLE PRECISION NOT NULL
-    ) {compact}""",
-    """CREATE TABLE batonpass_events (
-        conversation TEXT NOT NULL,
-        seq BIGINT NOT NULL,
-        checksum BIGINT NOT NULL,
-        event TEXT NOT NULL,
-        PRIMARY KEY (conversation, seq)
-    )""",
-    """CREATE TABLE batonpass_writers (
-        conversation TEXT NOT NULL,
-        ticket TEXT NOT NULL,
-        place BIGINT NOT NULL,
-        expires DOUBLE PRECISION NOT NULL,
-        cancelled INTEGER NOT NULL DEFAULT 0,
-        PRIMARY KEY (conversation, ticket)
-    ) {compact}""",
-)
 MAX_INTEGER = 2**63 - 1
 
 
@@ -56,28 +35,33 @@ class Session(Protocol):
 def join(db: Session, id: str, ticket: str, seconds: float) -> tuple[int, float] | None:
     """Get in line, or stay there. At the front, this gives the head of the log."""
     db.execute(
-        "DELETE FROM batonpass_writers WHERE conversation = ? AND expires <= unix_now()", (id,)
+        "DELETE FROM batonpass_leases WHERE conversation = ? AND expires <= unix_now()", (id,)
     )
     rows = db.execute(
-        "SELECT ticket, place FROM batonpass_writers WHERE conversation = ? ORDER BY place", (id,)
+        "SELECT ticket, place FROM batonpass_leases WHERE conversation = ? ORDER BY place", (id,)
     )
     places = dict(rows)
     if ticket not in places:
         places[ticket] = max(places.values(), default=0) + 1
         db.execute(
-            "INSERT INTO batonpass_writers VALUES (?, ?, ?, unix_now() + ?, 0)",
+            "INSERT INTO batonpass_leases VALUES (?, ?, ?, unix_now() + ?, 0)",
             (id, ticket, places[ticket], seconds),
         )
     if next(iter(places)) != ticket:
         return None
-    heads = [*db.execute("SELECT events, updated FROM batonpass_conversations WHERE id = ?", (id,))]
-    return heads[0] if heads else (0, 0.0)
+    return head(db, id)
+
+
+def head(db: Session, id: str) -> tuple[int, float]:
+    """The `seq` and `at` of the last event."""
+    rows = db.execute("SELECT last_seq, updated FROM batonpass_conversations WHERE id = ?", (id,))
+    return next(iter(rows), (0, 0.0))
 
 
 def line(db: Session, id: str) -> list[str]:
     """The live tickets, the holder's first."""
     rows = db.execute(
-        "SELECT ticket FROM batonpass_writers "
+        "SELECT ticket FROM batonpass_leases "
         "WHERE conversation = ? AND expires > unix_now() ORDER BY place",
         (id,),
     )
@@ -85,12 +69,12 @@ def line(db: Session, id: str) -> list[str]:
 
 
 def leave(db: Session, id: str, ticket: str) -> None:
-    db.execute("DELETE FROM batonpass_writers WHERE conversation = ? AND ticket = ?", (id, ticket))
+    db.execute("DELETE FROM batonpass_leases WHERE conversation = ? AND ticket = ?", (id, ticket))
 
 
 def renew(db: Session, tickets: list[tuple[str, str]], seconds: float) -> None:
     db.executemany(
-        "UPDATE batonpass_writers SET expires = unix_now() + ? "
+        "UPDATE batonpass_leases SET expires = unix_now() + ? "
         "WHERE conversation = ? AND ticket = ? AND expires > unix_now()",
         [(seconds, id, ticket) for id, ticket in tickets],
     )
@@ -98,22 +82,31 @@ def renew(db: Session, tickets: list[tuple[str, str]], seconds: float) -> None:
 
 def cancel(db: Session, id: str, ticket: str) -> None:
     db.execute(
-        "UPDATE batonpass_writers SET cancelled = 1 WHERE conversation = ? AND ticket = ?",
+        "UPDATE batonpass_leases SET cancelled = 1 WHERE conversation = ? AND ticket = ?",
         (id, ticket),
     )
 
 
 def cancelled(db: Session) -> list[str]:
     rows = db.execute(
-        "SELECT ticket FROM batonpass_writers WHERE cancelled = 1 AND expires > unix_now()"
+        "SELECT ticket FROM batonpass_leases WHERE cancelled = 1 AND expires > unix_now()"
     )
     return [ticket for (ticket,) in rows]
 
 
-def append(
-    db: Session, id: str, ticket: str, first: int, lines: list[str], at: float, release: bool
-) -> None:
-    """Store `lines` from seq `first` on. A refusal comes before any write."""
+class Batch(NamedTuple):
+    """The events of one append, ready to be stored."""
+
+    first_seq: int
+    lines: list[str]
+    updated: float
+    summary: Summary
+    ends_lease: bool
+
+
+def append(db: Session, id: str, ticket: str, batch: Batch) -> None:
+    """A refusal comes before any write."""
+    first, lines = batch.first_seq, batch.lines
     last = first + len(lines) - 1
     if db.repeated and _is_stored(db, id, last, lines[-1]):
         return
@@ -123,19 +116,33 @@ def append(
         )
     db.executemany(
         "INSERT INTO batonpass_events VALUES (?, ?, ?, ?)",
-        [(id, seq, crc32(line.encode()), line) for seq, line in enumerate(lines, first)],
+        [(id, seq, _checksum(id, seq, line), line) for seq, line in enumerate(lines, first)],
     )
     db.execute(
-        "INSERT INTO batonpass_conversations VALUES (?, ?, ?) "
-        "ON CONFLICT (id) DO UPDATE SET events = excluded.events, updated = excluded.updated",
-        (id, last, at),
+        "INSERT INTO batonpass_conversations AS stored "
+        "(id, last_seq, updated, status, owner, title, approval_expires) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?) "
+        "ON CONFLICT (id) DO UPDATE SET last_seq = excluded.last_seq, updated = excluded.updated, "
+        "status = excluded.status, owner = coalesce(excluded.owner, stored.owner), "
+        "title = coalesce(stored.title, excluded.title), "
+        "approval_expires = excluded.approval_expires",
+        (id, last, batch.updated, *batch.summary),
     )
-    if release:
+    if batch.ends_lease:
         leave(db, id, ticket)
 
 
 def delete(db: Session, id: str, ticket: str) -> None:
     _fenced_length(db, id, ticket)
+    remove_log(db, id)
+    db.execute(
+        "UPDATE batonpass_histories SET conversation = '', seq = 0, digest = '' "
+        "WHERE conversation = ?",
+        (id,),
+    )
+
+
+def remove_log(db: Session, id: str) -> None:
     db.execute("DELETE FROM batonpass_events WHERE conversation = ?", (id,))
     db.execute("DELETE FROM batonpass_conversations WHERE id = ?", (id,))
 
@@ -145,7 +152,7 @@ def read(db: Session, id: str, after: int) -> list[Event]:
     # One statement, so that the length and the rows are of one moment.
     rows = list(
         db.execute(
-            "SELECT events, seq, checksum, event FROM batonpass_conversations "
+            "SELECT last_seq, seq, checksum, event FROM batonpass_conversations "
             "LEFT JOIN batonpass_events ON conversation = id AND seq > ? WHERE id = ? ORDER BY seq",
             (after, id),
         )
@@ -154,29 +161,41 @@ def read(db: Session, id: str, after: int) -> list[Event]:
     for expected, (_, seq, checksum, text) in enumerate(rows, after + 1):
         if seq != expected:
             break
-        if not isinstance(text, str) or crc32(text.encode(errors="replace")) != checksum:
+        if not isinstance(text, str) or _checksum(id, seq, text) != checksum:
             raise _damaged(id, seq, "does not match its checksum")
         try:
             events.append(decode(text))
         except ValueError:
             raise _damaged(id, seq, "is not an event") from None
-    if rows and after + len(events) < rows[0][0]:
+    length = rows[0][0] if rows else 0
+    if not isinstance(length, int) or after + len(events) < length:
         raise _damaged(id, after + len(events) + 1, "is missing")
     return events
 
 
 def conversations(db: Session, limit: int | None) -> list[ConversationInfo]:
     rows = db.execute(
-        "SELECT id, events, updated FROM batonpass_conversations ORDER BY updated DESC, id LIMIT ?",
+        "SELECT id, last_seq, updated FROM batonpass_conversations "
+        "ORDER BY updated DESC, id LIMIT ?",
         (MAX_INTEGER if limit is None else min(max(limit, 0), MAX_INTEGER),),
     )
     return [ConversationInfo(*row) for row in rows]
 
 
+def salt(id: str) -> int:
+    """A number below 2**30, which keeps a checksum within 63 bits."""
+    return crc32(id.encode()) >> 2
+
+
+def _checksum(id: str, seq: int, line: str) -> int:
+    """The line's CRC times a number for its place, so that it fits no other line or place."""
+    return crc32(line.encode(errors="replace")) * (salt(id) + seq)
+
+
 def _fenced_length(db: Session, id: str, ticket: str) -> int:
     rows = list(
         db.execute(
-            "SELECT events FROM batonpass_writers LEFT JOIN batonpass_conversations "
+            "SELECT last_seq FROM batonpass_leases LEFT JOIN batonpass_conversations "
             "ON id = conversation WHERE conversation = ? AND ticket = ? AND expires > unix_now()",
             (id, ticket),
         )

@@ -1,0 +1,75 @@
+"""The tables, and their version. `{compact}` is where SQLite is told to keep no row ids."""
+
+from batonpass.stores.format import EVENT_VERSION, check_version
+from batonpass.stores.sql.tables import Session
+
+TABLES_VERSION = 2
+
+# What `stores.summary` works out. `status` is NULL where the migration found the log damaged.
+SUMMARY_COLUMNS = (
+    "status TEXT",
+    "owner TEXT",
+    "user_id TEXT",
+    "title TEXT",
+    "approval_expires DOUBLE PRECISION",
+)
+# The migration alters the tables of version 1 into these.
+FIRST_TABLES = (
+    f"""CREATE TABLE batonpass_conversations (
+        id TEXT PRIMARY KEY,
+        last_seq BIGINT NOT NULL,
+        updated DOUBLE PRECISION NOT NULL,
+        {", ".join(SUMMARY_COLUMNS)}
+    ) {{compact}}""",
+    """CREATE TABLE batonpass_events (
+        conversation TEXT NOT NULL,
+        seq BIGINT NOT NULL,
+        checksum BIGINT NOT NULL,
+        event TEXT NOT NULL,
+        PRIMARY KEY (conversation, seq)
+    )""",
+    """CREATE TABLE batonpass_leases (
+        conversation TEXT NOT NULL,
+        ticket TEXT NOT NULL,
+        place BIGINT NOT NULL,
+        expires DOUBLE PRECISION NOT NULL,
+        cancelled INTEGER NOT NULL DEFAULT 0,
+        PRIMARY KEY (conversation, ticket)
+    ) {compact}""",
+)
+ADDED_IN_VERSION_2 = (
+    "CREATE TABLE batonpass_format (version INTEGER NOT NULL, event_version INTEGER NOT NULL)",
+    f"INSERT INTO batonpass_format VALUES ({TABLES_VERSION}, {EVENT_VERSION})",
+    """CREATE TABLE batonpass_histories (
+        fingerprint TEXT NOT NULL,
+        place BIGINT NOT NULL,
+        conversation TEXT NOT NULL,
+        seq BIGINT NOT NULL,
+        digest TEXT NOT NULL,
+        owner TEXT,
+        claimant TEXT,
+        PRIMARY KEY (fingerprint, place)
+    ) {compact}""",
+    "CREATE TABLE batonpass_deleted_messages (hash TEXT PRIMARY KEY) {compact}",
+    "CREATE INDEX batonpass_histories_by_conversation ON batonpass_histories (conversation)",
+    "CREATE INDEX batonpass_by_time ON batonpass_conversations (updated DESC, id)",
+    "CREATE INDEX batonpass_by_status ON batonpass_conversations (status, updated DESC, id)",
+    "CREATE INDEX batonpass_by_owner ON batonpass_conversations (owner, updated DESC, id)",
+    "CREATE INDEX batonpass_by_user ON batonpass_conversations (user_id, updated DESC, id) "
+    "WHERE user_id IS NOT NULL",
+    "CREATE INDEX batonpass_by_expiry ON batonpass_conversations (approval_expires) "
+    "WHERE approval_expires IS NOT NULL",
+)
+
+
+def create(db: Session, compact: str) -> None:
+    for statement in (*FIRST_TABLES, *ADDED_IN_VERSION_2):
+        db.execute(statement.format(compact=compact))
+
+
+def check_versions(db: Session, tables_version: int, where: str) -> None:
+    """Refuse tables or events that a later batonpass wrote."""
+    check_version(tables_version, TABLES_VERSION, where)
+    if tables_version > 1:
+        for (version,) in db.execute("SELECT event_version FROM batonpass_format"):
+            check_version(version, EVENT_VERSION, where, "event format")
