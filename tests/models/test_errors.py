@@ -104,7 +104,6 @@ async def test_a_long_wait_is_handed_to_the_caller():
     ("answer", "kind"),
     [
         (Raw([chunk(REFUND)]), errors.ReplyCutOff),
-        (Raw([chunk(REFUND), "[DONE]"]), errors.ReplyCutOff),
         (Raw([chunk(REFUND)], ending="broken"), errors.ReplyCutOff),
         (Raw([chunk(REFUND, "length"), "[DONE]"]), errors.ReplyCutOff),
         (Raw([chunk(REFUND, "error"), "[DONE]"]), errors.ReplyCutOff),

@@ -24,6 +24,8 @@ from tests.support import endpoint_replies, endpoint_rules
 class Raw:
     """An answer sent as it is: a dict as JSON, a str as a page, a list as a stream of events.
 
+    A `content-type` in `headers` says what a str is instead.
+
     A stream's `ending` is "clean", "broken" (the socket closes) or "stalled".
     """
 
@@ -160,4 +162,5 @@ class _Handler(BaseHTTPRequestHandler):
 
 def _event(chunk):
     text = chunk if isinstance(chunk, str) else json.dumps(chunk, ensure_ascii=False)
+    text = text.encode(errors="backslashreplace").decode()  # Half a pair goes as its escape.
     return f"data: {text}\n\n"

@@ -103,7 +103,8 @@ def called(name, arguments="{}"):
 
 
 def responses(reply, mint, body):
-    output = [thought(mint()), *([said(reply.text)] if reply.text else [])]
+    output = [thought(mint())] if "reasoning.encrypted_content" in body.get("include", ()) else []
+    output += [said(reply.text)] if reply.text else []
     output += [called(call.name, call.arguments) for call in reply.calls]
     return response(output, body.get("stream"))
 

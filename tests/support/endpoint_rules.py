@@ -108,7 +108,8 @@ def _is_object(text):
 
 def _responses(body):
     require(body.get("store") is False, "store is not false")
-    require("reasoning.encrypted_content" in body.get("include", ()), "reasoning is not included")
+    if body["model"].startswith("gpt-4"):
+        require("include" not in body, "Encrypted content is not supported with this model.")
     require(not {"max_tokens", "max_completion_tokens"} & set(body), "a Chat field")
     require(all("strict" in tool for tool in body.get("tools", ())), "strict is left out")
     thinking = False

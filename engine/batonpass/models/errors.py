@@ -1,5 +1,6 @@
 """The ways in which a call to an endpoint fails, and how to tell them apart."""
 
+import json
 import re
 from collections.abc import Iterable
 from typing import Any, ClassVar
@@ -13,6 +14,7 @@ __all__ = [
     "DeadlineExceeded",
     "EndpointError",
     "EndpointUnavailable",
+    "MalformedCall",
     "ModelRefused",
     "QuotaExceeded",
     "RateLimited",
@@ -25,13 +27,16 @@ class EndpointError(ModelError):
 
     `status` is the HTTP status, `code` the provider's own, `retry_after` the seconds that it
     asked to wait, and `usage` what the failed call used. Each is None when unknown.
+    `began` says whether the model had started to reply.
     """
 
     _advice: ClassVar[str] = ""
+    _detail = ""
     status: int | None = None
     code: str | None = None
     retry_after: float | None = None
     usage: Tokens | None = None
+    began: bool = False
 
 
 class AuthenticationFailed(EndpointError):
@@ -62,6 +67,21 @@ class ReplyCutOff(EndpointError):
     """The reply hit the output limit, or its stream broke. None of its calls runs."""
 
 
+class MalformedCall(EndpointError):
+    """The endpoint threw away a tool call that the model wrote badly. The model is asked again.
+
+    `written` is what the model wrote, if the endpoint tells.
+    """
+
+    written: str = ""
+
+    @property
+    def problem(self) -> str:
+        """What the model is told. It leaves out where the endpoint is."""
+        wrote = f" You wrote: {json.dumps(self.written[:2000])}" if self.written else ""
+        return f"Your tool call was not valid, and did not run: {self._detail}{wrote}"
+
+
 class EndpointUnavailable(EndpointError):
     """The endpoint could not be reached, or failed on its own side."""
 
@@ -90,6 +110,7 @@ _BY_CODE: dict[str, type[EndpointError]] = {
     "context_length_exceeded": ContextOverflow,
     "exceed_context_size_error": ContextOverflow,
     "insufficient_quota": QuotaExceeded,
+    "billing_hard_limit_reached": QuotaExceeded,
     "Arrearage": QuotaExceeded,
     "rate_limit_exceeded": RateLimited,
     "rate_limit_error": RateLimited,
@@ -99,12 +120,15 @@ _BY_CODE: dict[str, type[EndpointError]] = {
     "content_policy_violation": ModelRefused,
     "data_inspection_failed": ModelRefused,
     "invalid_encrypted_content": StateRejected,
+    "model_not_found": NotFound,
+    "tool_use_failed": MalformedCall,
     "server_error": EndpointUnavailable,
 }
 _BY_WORDING: dict[str, type[EndpointError]] = {
     "maximum context length": ContextOverflow,
     "exceeds the available context size": ContextOverflow,
     "exceeds the context window": ContextOverflow,
+    "reduce the length of the messages": ContextOverflow,
     "prompt is too long": ContextOverflow,
     "exceeds the maximum number of tokens allowed": ContextOverflow,
     "range of input length": ContextOverflow,
@@ -140,8 +164,10 @@ def classify(body: Any, status: int | None = None) -> EndpointError:
     if isinstance(metadata := fields.get("metadata"), dict) and metadata.get("raw"):
         message += f": {metadata['raw']}"
     code = fields.get("code")
-    if status is None and isinstance(code, int):
-        status = code
+    # Inside a stream, OpenRouter gives the status as the code, and Groq beside it.
+    stated = fields.get("status_code", code)
+    if status is None and isinstance(stated, int):
+        status = stated
     lowered = message.lower()
     kind = (
         _BY_CODE.get(str(code))
@@ -152,6 +178,8 @@ def classify(body: Any, status: int | None = None) -> EndpointError:
     error = kind(f"HTTP {status}: {message}" if status else message)
     error.status = status
     error.code = None if code is None else str(code)
+    if isinstance(error, MalformedCall):
+        error.written = str(fields.get("failed_generation") or "")
     return error
 
 
@@ -166,4 +194,5 @@ def reword(error: EndpointError, where: str, secrets: Iterable[str]) -> None:
         detail = detail[:_LONGEST_DETAIL] + "…"
     elif not detail.endswith((".", "?", "!")):
         detail += "."
+    error._detail = detail
     error.args = (f"{where}: {detail} {error._advice}".rstrip(),)

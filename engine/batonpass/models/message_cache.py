@@ -1,5 +1,6 @@
 """Keeps what a model has made from a message, for as long as the message lives."""
 
+from collections.abc import Iterable
 from typing import Generic, TypeVar
 from weakref import ref
 
@@ -18,6 +19,13 @@ class MessageCache(Generic[V]):
     def __init__(self) -> None:
         self._values: dict[int, V] = {}
         self._watchers: dict[int, ref[Message]] = {}
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def get_each(self, messages: Iterable[Message]) -> Iterable[V | None]:
+        """As `get`, without a Python call for each message of a long history."""
+        return map(self._values.get, map(id, messages))
 
     def get(self, message: Message) -> V | None:
         return self._values.get(id(message))

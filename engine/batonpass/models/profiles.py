@@ -30,7 +30,7 @@ class Profile:
         needs_thought_signature: Send a placeholder signature with calls that have none.
         always_stream: Stream even when nobody reads the text as it arrives.
         stream_options: Whether to ask for a stream's usage with `stream_options`.
-        omits_finish_reason: Whether a whole stream may end with only `[DONE]`.
+        omits_finish_reason: Has no effect: any stream may end with only `[DONE]`.
         images: Whether it takes images. If not, the model is told that one was attached.
         files: Likewise for files that are neither images nor text.
     """
@@ -122,7 +122,7 @@ _TABLE = (
     ),
     Profile("vllm", merge_roles=True, bridge_results=True, files=False),
     Profile("llama.cpp", merge_roles=True, bridge_results=True, files=False),
-    Profile("ollama", base_url="http://127.0.0.1:11434/v1", omits_finish_reason=True, files=False),
+    Profile("ollama", base_url="http://127.0.0.1:11434/v1", files=False),
 )
 
 PROFILES: Mapping[str, Profile] = MappingProxyType({row.name: row for row in _TABLE})

@@ -1,6 +1,5 @@
 """Performs a model call: the request, the hooks around it, streaming, and reading the reply."""
 
-import re
 from collections.abc import Callable
 from functools import cache
 from types import NoneType
@@ -9,6 +8,7 @@ from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
 from batonpass.core.errors import BatonpassError, ModelError
+from batonpass.core.fences import unfenced
 from batonpass.core.machine import effects as fx
 from batonpass.core.machine.menu import MAX_CALLS, Menu, call_id, menu_for
 from batonpass.core.machine.state import Frame
@@ -18,13 +18,12 @@ from batonpass.core.team.context import Summary
 from batonpass.core.team.limits import cost_of
 from batonpass.core.team.signature import schema_of
 from batonpass.core.text import MAX_MESSAGE, clean, clip, explain
+from batonpass.models.errors import MalformedCall
 from batonpass.runtime.call_checks import check_call, disabled_targets
 from batonpass.runtime.hooks import Refuse, resolved
 from batonpass.runtime.publishing import streamer
 from batonpass.runtime.turn_context import TurnContext, is_failure, logger
 from batonpass.views.trimming import Overflow
-
-FENCED = re.compile(r"\A\s*```(?:json)?\n(.*)```\s*\Z", re.DOTALL)
 
 
 async def call_model(turn: TurnContext, frame: Frame) -> fx.EffectResult:
@@ -119,7 +118,10 @@ async def _answer(
     if turn.config.hooks.before_model:
         request, reply = await _before_model(turn, frame, request)
     if reply is None:
-        reply = await _ask(turn, model, request, bill, live if on_text and not guards else None)
+        try:
+            reply = await _ask(turn, model, request, bill, live if on_text and not guards else None)
+        except MalformedCall as error:
+            return fx.ModelAnswered(frame.id, bill, fault="invalid", problem=error.problem)
     else:
         bill.update({"model": model.name, "usage": Tokens(input=0, output=0), "cost": 0.0})
     try:
@@ -141,7 +143,7 @@ async def _answer(
     for index, written in enumerate(reply.calls):
         answer.calls += (await check_call(turn, frame, menu, call_id(frame.asked, index), written),)
     if agent.output and not reply.calls and answer.text.strip():
-        answer.text = FENCED.sub(r"\1", answer.text).strip()
+        answer.text = unfenced(answer.text)
         try:
             agent.output.model_validate_json(answer.text)
         except ValueError as error:

@@ -1,9 +1,10 @@
 import json
+import math
 
 import pytest
 
-from batonpass.core.messages import Message, Request, Tokens, ToolCall, call, say
-from batonpass.models.errors import EndpointError
+from batonpass.core.messages import Message, Request, Tokens, ToolCall, ToolSpec, call, say
+from batonpass.models.errors import EndpointError, ReplyCutOff
 from tests.support.endpoint import Endpoint, Raw
 from tests.support.endpoint_requests import LOOKUP, ask, played
 from tests.support.endpoint_rules import DIALECTS
@@ -210,3 +211,61 @@ async def test_odd_history_is_still_a_valid_request():
         await endpoint.model().respond(Request("agent", history), None)
     roles = [message["role"] for message in json.loads(endpoint.requests[0].raw)["messages"]]
     assert roles == ["user", "assistant", "tool"]
+
+
+async def test_a_stream_that_closes_with_done_is_whole_without_a_finish_reason():
+    with Endpoint([streamed({"content": "Hi"}, fragment(*A), finish=None)]) as endpoint:
+        reply = await endpoint.model().respond(ask(), [].append)
+    assert (reply.text, reply.calls) == ("Hi", (ToolCall(*A),))
+
+
+@pytest.mark.parametrize("finish", ["length", None])
+async def test_a_reply_is_cut_off_if_a_later_choice_is(finish):
+    first = {"index": 0, "delta": {"content": "Hi"}, "finish_reason": "stop"}
+    second = {"index": 1, "delta": fragment(*A), "finish_reason": finish}
+    answer = Raw([{"choices": [first]}, {"choices": [second]}])
+    with Endpoint([answer]) as endpoint, pytest.raises(ReplyCutOff):
+        await endpoint.model().respond(ask(), [].append)
+
+
+async def test_an_emoji_that_is_split_between_chunks_is_whole_in_every_field():
+    def half(text):
+        return {"content": text, "reasoning_content": text}
+
+    opening, closing = fragment("a", '{"x":"\ud83d', index=0), fragment(None, '\udce6"}', index=0)
+    with Endpoint([streamed(half("\ud83d") | opening, half("\udce6") | closing)]) as endpoint:
+        pieces = []
+        reply = await endpoint.model().respond(ask(), pieces.append)
+    assert (reply.text, pieces, reply.calls[0].arguments) == ("📦", ["📦"], '{"x":"📦"}')
+    assert "📦" in reply.native.model_dump_json()
+
+
+THINKING = {"type": "thinking", "thinking": [{"type": "text", "text": "Hmm."}]}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    "content", ["<think>Hmm.</think>\n\nYes.", [THINKING, {"type": "text", "text": "Yes."}]]
+)
+async def test_reasoning_inside_the_content_goes_back_to_its_model_alone(content, stream):
+    whole = Raw({"choices": [{"message": {"content": content}}]})
+    answer = streamed(*({"content": content[n : n + 1]} for n in range(len(content))))
+    with Endpoint([answer if stream else whole, say("Ok"), say("Ok")]) as endpoint:
+        model, pieces = endpoint.model(), []
+        reply = await model.respond(ask(), pieces.append)
+        for reader in (model, endpoint.model("other")):
+            await reader.respond(ask(*played(reply), Message("user", "Sure?")), None)
+    assert reply.text == "".join(pieces) == "Yes."
+    assert [seen.messages[2]["content"] for seen in endpoint.requests[1:]] == [content, "Yes."]
+
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+async def test_numbers_that_json_cannot_spell_are_left_out_of_a_schema(api):
+    price = {"type": "number", "default": math.inf, "minimum": -math.inf, "examples": [math.nan]}
+    schema = {"type": "object", "properties": {"price": {"anyOf": [price], "default": 1.5}}}
+    with Endpoint([say("Hi")]) as endpoint:
+        await endpoint.model(api=api).respond(ask(tools=[ToolSpec("find", "", schema)]), None)
+    [tool] = endpoint.requests[0].body["tools"]
+    assert tool.get("function", tool)["parameters"]["properties"] == {
+        "price": {"anyOf": [{"type": "number"}], "default": 1.5}
+    }

@@ -233,3 +233,36 @@ def test_run_sync_works_twice_and_a_dropped_runner_makes_no_noise():
         command = [sys.executable, "-W", "error::ResourceWarning", "-c", DROPPED, endpoint.url]
         done = subprocess.run(command, capture_output=True, text=True)
     assert (done.stderr, done.stdout) == ("", "Hi\n" * 4)
+
+
+def thrown_away(written, stream):
+    error = {"code": "tool_use_failed", "message": "Bad call.", "failed_generation": written}
+    return Raw([{"error": error | {"status_code": 400}}]) if stream else Raw({"error": error}, 400)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("written", "told"),
+    [
+        ('{"name": "lookup", "arguments": {"order": "seven"}}', "valid integer"),
+        ("<function=lookup{order: 7}</function>", "<function=lookup{order: 7}"),
+        ("", "Bad call."),
+    ],
+)
+async def test_a_call_that_the_endpoint_threw_away_goes_back_to_the_model(written, told, stream):
+    answers = [thrown_away(written, stream), call("lookup", order=7), say("On its way.")]
+    with Endpoint(answers) as endpoint:
+        model = endpoint.model(stream=stream, fallback=endpoint.model("spare"))
+        result = await Runner(agent("a", model, tools=[lookup])).run("Hi")
+    assert result.reply == "On its way."
+    assert [e.arguments for e in result.events if e.type == "tool_started"] == [{"order": 7}]
+    assert told in endpoint.requests[1].messages[-1]["content"]
+    assert b"127.0.0.1" not in endpoint.requests[1].raw
+    assert {seen.body["model"] for seen in endpoint.requests} == {"test-model"}
+
+
+async def test_a_model_that_only_writes_bad_calls_is_stopped():
+    endpoint = Endpoint(lambda seen: thrown_away("<function=", False))
+    with endpoint, pytest.raises(RunFailed, match="tool call was not valid"):
+        await Runner(agent("a", endpoint.model(), tools=[lookup])).run("Hi")
+    assert len(endpoint.requests) < 10

@@ -107,3 +107,30 @@ async def test_chat_settings_take_their_responses_names():
     body = endpoint.requests[0].body
     assert body["max_output_tokens"] == 99
     assert body["reasoning"] == {"effort": "low", "summary": "auto"}
+
+
+async def test_a_model_that_is_known_not_to_reason_is_not_asked_for_its_reasoning():
+    with Endpoint([say("Hi")], dialect="openai") as endpoint:
+        assert (await endpoint.model("gpt-4o-mini").respond(ask(), None)).text == "Hi"
+    assert "include" not in endpoint.requests[0].body
+
+
+@pytest.mark.parametrize("own", [None, ["message.output_text.logprobs"]])
+async def test_any_other_model_is_asked_for_its_reasoning_until_it_refuses(own):
+    def answer(seen):
+        refusal = {"message": "Encrypted content is not supported with this model."}
+        return Raw({"error": refusal}, 400) if b"encrypted" in seen.raw else say("Hi")
+
+    with Endpoint(answer, dialect="openai") as endpoint:
+        model = endpoint.model("my-deployment", include=own)
+        assert [(await model.respond(ask(), None)).text for _ in range(2)] == ["Hi", "Hi"]
+    assert [seen.body.get("include") for seen in endpoint.requests[1:]] == [own, own]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_leading_think_block_is_not_the_answer(stream):
+    output = [said(f"<think>{'Hmm. ' * 20}</think>\nYes.")]
+    with Endpoint([Raw(response(output, stream))], dialect="openai") as endpoint:
+        pieces = []
+        reply = await endpoint.model().respond(ask(), pieces.append)
+    assert reply.text == "".join(pieces) == "Yes."

@@ -14,6 +14,7 @@ from batonpass.core.messages import Attachment
 from batonpass.core.team.compiled import CompiledTeam
 from batonpass.core.team.rules import follow
 from batonpass.core.text import MAX_ATTACHMENTS, MAX_MESSAGE, clean, is_name
+from batonpass.core.text_files import text_in
 
 
 class Decision(NamedTuple):
@@ -269,6 +270,10 @@ def _check_attachments(attachments: Sequence[Attachment]) -> None:
         _check_text("attachment's name", attachment.name + attachment.media_type)
         if clean(attachment.url) != attachment.url:
             raise CommandRefused("An attachment's URL is not valid Unicode.")
+        try:
+            text_in(attachment)
+        except ValueError as error:
+            raise CommandRefused(f"{attachment.name[:200]!r} cannot be read: {error}.") from None
 
 
 def _check_text(what: str, text: str, may_be_empty: bool = False) -> None:

@@ -2,125 +2,21 @@
 
 from typing import Any
 
-from batonpass.core.messages import Attachment, Message, Reply, Request, ToolCall
-from batonpass.models.errors import EndpointError, ModelRefused, ReplyCutOff, classify
-from batonpass.models.openai.attachments import is_image, parts
-from batonpass.models.openai.fragments import PartialCalls
-from batonpass.models.openai.wire import (
-    LIMIT_NAMES,
-    Json,
-    OnText,
-    Reader,
-    Wire,
-    declaration,
-    function,
-    text_of,
-    tokens,
-)
-from batonpass.models.profiles import Profile
+from batonpass.core.messages import Attachment, Message, Request
+from batonpass.models.attachments import is_image
+from batonpass.models.errors import EndpointError
+from batonpass.models.openai.chat_reader import ChatReader
+from batonpass.models.openai.wire import LIMIT_NAMES, Json, Wire, declaration, function, text_of
+from batonpass.models.words import END_THINK, THINK
 
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
-
-
-class ChatReader(Reader):
-    def __init__(self, profile: Profile, origin: str, on_text: OnText | None) -> None:
-        super().__init__(profile, origin, on_text)
-        self._text: list[str] = []
-        self._refusal = ""
-        self._partials = PartialCalls()
-        self._opaque: Json = {}
-        self._finish: str | None = None
-
-    @property
-    def ended(self) -> bool:
-        return self._finish is not None
-
-    def whole(self, body: Json) -> None:
-        self._take(body, "message")
-        if not body.get("choices"):
-            raise classify(body)
-        self._finish = self._finish or "stop"
-
-    def chunk(self, chunk: Json) -> None:
-        self._take(chunk, "delta")
-
-    def done(self) -> None:
-        if self.profile.omits_finish_reason:
-            self._finish = self._finish or "stop"
-
-    def reply(self) -> Reply:
-        if self._refusal:
-            raise ModelRefused(f"it refused: {self._refusal}")
-        match self._finish:
-            case None:
-                raise ReplyCutOff("the stream ended before the reply did")
-            case "length" | "model_length":
-                raise ReplyCutOff("the reply was cut at the output limit. Raise max_tokens")
-            case "content_filter" | "refusal":
-                raise ModelRefused("a content filter stopped the reply")
-            case "error" | "abort" | "insufficient_system_resource":
-                raise ReplyCutOff(f"the endpoint gave up part way ({self._finish})")
-        partials = self._partials.finished()
-        native = None
-        if "reasoning_details" in self._opaque:
-            self._opaque.pop("reasoning", None)  # The same words again.
-        if self._opaque or any(partial.extra for partial in partials):
-            called = [{"id": partial.id, "extra": partial.extra} for partial in partials]
-            native = self.native({"message": self._opaque, "calls": called})
-        calls = tuple(ToolCall(d.name, d.arguments.strip() or "{}", d.id) for d in partials)
-        return Reply("".join(self._text), calls, self.usage, native)
-
-    def _take(self, body: Json, key: str) -> None:
-        if usage := body.get("usage"):
-            self.usage = tokens(usage, "prompt_tokens", "completion_tokens") or self.usage
-        choice = (body.get("choices") or [{}])[0]
-        if error := body.get("error") or choice.get("error"):
-            raise classify(error)
-        self._finish = choice.get("finish_reason") or self._finish
-        for name, value in (choice.get(key) or {}).items():
-            if value:
-                self._field(name, value, whole=key == "message")
-
-    def _field(self, name: str, value: Any, *, whole: bool) -> None:
-        match name:
-            case "content":
-                # Mistral's reasoning models send a list of parts.
-                text = value if isinstance(value, str) else _words(value)
-                self._text.append(text)
-                if text and self.on_text:
-                    self.on_text(text)
-            case "tool_calls":
-                for fragment in value:
-                    self._partials.add(fragment, whole=whole)
-            case "refusal":
-                self._refusal += value
-            case "reasoning_content" | "reasoning" if isinstance(value, str):
-                self._opaque[name] = self._opaque.get(name, "") + value
-            case "reasoning_details" if not whole:
-                _extend_details(self._opaque.setdefault(name, []), value)
-            case "reasoning_details" | "extra_content":
-                self._opaque[name] = value
-
-
-def _words(content: list[Json]) -> str:
-    return "".join(part["text"] for part in content if part.get("type") == "text")
-
-
-def _extend_details(details: list[Json], pieces: list[Json]) -> None:
-    """OpenRouter streams one block of reasoning in pieces, and wants it back whole."""
-    for piece in pieces:
-        words = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(piece["type"])
-        last = details[-1] if details else {}
-        if words and all(last.get(key) == piece.get(key) for key in ("type", "index")):
-            joined = (last.get(words) or "") + (piece.get(words) or "")
-            last |= {key: value for key, value in piece.items() if value} | {words: joined}
-        else:
-            details.append(piece)
 
 
 class Chat(Wire):
     path = "/chat/completions"
     history = "messages"
+    fetches_files = False
+    results_hold_files = False
     reader = ChatReader
 
     def fields(self, settings: Json) -> Json:
@@ -148,7 +44,7 @@ class Chat(Wire):
             return [{"role": "tool", "tool_call_id": message.call_id, "content": text_of(message)}]
         if not message.attachments:
             return [{"role": message.role, "content": text_of(message)}]
-        content = parts(message, self.profile, file_links=False)
+        content = self.content(message)
         texts = [part for part in content if isinstance(part, str)]
         if len(texts) == len(content):
             return [{"role": "user", "content": "\n\n".join(texts)}]
@@ -157,11 +53,11 @@ class Chat(Wire):
     def _own(self, message: Message, state: Any) -> Json:
         if state is None or len(state["calls"]) != len(message.calls):
             state = {"message": {}, "calls": []}
-        item: Json = {"role": "assistant", "content": message.text, **state["message"]}
+        has_words = message.text.strip() and (self.profile.text_beside_calls or not message.calls)
+        content = _content(message.text if has_words else "", state)
+        item: Json = {"role": "assistant", "content": content, **state["message"]}
         if not message.calls:
             return item
-        if not (message.text.strip() and self.profile.text_beside_calls):
-            item["content"] = None
         calls: list[Json] = [
             {"id": call.id, "type": "function", "function": function(call)}
             for call in message.calls
@@ -183,6 +79,16 @@ class Chat(Wire):
         if self.profile.needs_thought_signature:
             calls[0].setdefault("extra_content", _NO_SIGNATURE)
         return item
+
+
+def _content(text: str, state: Json) -> str | list[Json] | None:
+    """The model's own words, with any reasoning back in the place where it wrote it."""
+    if thought := state.get("think"):
+        text = f"{THINK}{thought}{END_THINK}\n\n{text}"
+    if thought := state.get("thinking"):
+        said = [_part(text)] if text else []
+        return [{"type": "thinking", "thinking": [_part(thought)]}, *said]
+    return text or None
 
 
 def _part(part: str | Attachment) -> Json:

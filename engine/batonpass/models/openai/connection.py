@@ -1,6 +1,7 @@
 """The `openai` package's clients, one for each event loop. Importing this imports `openai`."""
 
 import json
+import math
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
@@ -197,6 +198,8 @@ async def _read(response: httpx2.Response, stream: bool, reader: Reader) -> None
                     reader.chunk(_object(event.data))
                 if reader.ended:
                     scope.deadline = min(scope.deadline, anyio.current_time() + _LINGER)
+                elif scope.deadline < math.inf:
+                    scope.deadline = math.inf  # Another choice has begun.
 
 
 def _object(text: str | bytes) -> Json:

@@ -15,18 +15,21 @@ import anyio
 
 from batonpass.core.errors import TeamError, suggest
 from batonpass.core.messages import Model, Reply, Request, Tokens
+from batonpass.models.concessions import Concessions
 from batonpass.models.errors import (
     DeadlineExceeded,
     EndpointError,
+    MalformedCall,
     ModelRefused,
-    StateRejected,
     reword,
 )
 from batonpass.models.openai.address import locate
 from batonpass.models.openai.chat import Chat
+from batonpass.models.openai.chat_reader import rejected_call
 from batonpass.models.openai.responses import Responses
-from batonpass.models.openai.wire import Json, OnText, Wire, dump
+from batonpass.models.openai.wire import Json, Wire, dump
 from batonpass.models.profiles import Profile
+from batonpass.models.words import OnText
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -54,6 +57,7 @@ class _Link:
     wire: Wire
     connection: Connection
     path: str
+    concessions: Concessions
 
 
 class OpenAIModel:
@@ -149,7 +153,7 @@ class OpenAIModel:
             return await self._call(request, watched if on_text else None)
         except EndpointError as error:
             # A second reply would run on from the part of the first that the user has seen.
-            if spoke or isinstance(error, ModelRefused):
+            if spoke or isinstance(error, ModelRefused | MalformedCall):
                 raise
             return await _fall_back(self.fallback, error, request, on_text)
 
@@ -164,12 +168,9 @@ class OpenAIModel:
         try:
             link = self._link or self._connect()
             deadline = anyio.current_time() + (self._timeout or float("inf"))
-            try:
-                return await self._attempt(link, request, on_text, deadline)
-            except StateRejected:
-                if not link.wire.forget_state(request):
-                    raise
-            return await self._attempt(link, request, on_text, deadline)
+            return await link.concessions.ask(
+                request, lambda reduced: self._attempt(link, reduced, on_text, deadline)
+            )
         except EndpointError as error:
             if error.status == 401 and not (self._key or self._client):
                 error.args = (f"{_NO_KEY} {error}",)
@@ -181,10 +182,11 @@ class OpenAIModel:
     ) -> Reply:
         wire = link.wire
         stream = on_text is not None if self._stream is None else self._stream
-        reader = wire.reader(wire.profile, wire.origin, on_text)
+        reader, body = wire.reader(wire.origin, on_text), b""
         try:
             with anyio.CancelScope(deadline=deadline):
-                await link.connection.post(link.path, wire.body(request, stream), stream, reader)
+                body = wire.body(request, stream)
+                await link.connection.post(link.path, body, stream, reader)
                 return reader.reply()
             raise DeadlineExceeded(f"no whole reply came in {self._timeout:g} s. Raise timeout")
         except EndpointError as error:
@@ -192,7 +194,11 @@ class OpenAIModel:
         except Exception as error:
             # Replies are not validated, so one of the wrong shape fails wherever it is read.
             failure = EndpointError(f"the call failed ({type(error).__name__}: {error})")
-        failure.usage = reader.usage
+        if isinstance(failure, MalformedCall) and (call := rejected_call(failure)):
+            return Reply(reader.words.finish(), (call,), reader.usage)
+        if body and not reader.began and wire.gives_way(failure, body):
+            return await self._attempt(link, request, on_text, deadline)
+        failure.usage, failure.began = reader.usage, reader.began
         raise failure
 
     def _connect(self) -> _Link:
@@ -210,8 +216,9 @@ class OpenAIModel:
         origin = f"{self.name}@{self._address.host}#{digest[:12]}"
         wire = _APIS[self.api](self.name, self.profile, origin, self._settings)
         connection = Connection(self._address, key, client, self._options)
+        path = connection.route(wire.path, self.name)
         # Another thread may have got here first, and its client must stay reachable.
-        self._link = self._link or _Link(wire, connection, connection.route(wire.path, self.name))
+        self._link = self._link or _Link(wire, connection, path, Concessions(origin))
         return self._link
 
     def _secrets(self) -> list[str]:

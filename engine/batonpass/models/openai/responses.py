@@ -1,14 +1,15 @@
 """The Responses API, used without state on the server: every request holds the whole history."""
 
+import json
+import re
 from typing import Any
 
 from batonpass.core.messages import Attachment, Message, Reply, Request, ToolCall
-from batonpass.models.errors import ModelRefused, ReplyCutOff, classify
-from batonpass.models.openai.attachments import is_image, is_inline, parts
+from batonpass.models.attachments import is_image, is_inline
+from batonpass.models.errors import EndpointError, ModelRefused, ReplyCutOff, classify
 from batonpass.models.openai.wire import (
     LIMIT_NAMES,
     Json,
-    OnText,
     Reader,
     Wire,
     arguments_text,
@@ -17,17 +18,23 @@ from batonpass.models.openai.wire import (
     text_of,
     tokens,
 )
-from batonpass.models.profiles import Profile
+from batonpass.models.words import OnText, Words
+
+_ENCRYPTED = "reasoning.encrypted_content"
+# OpenAI's models that do not reason refuse a request for encrypted reasoning.
+_DOES_NOT_REASON = re.compile(r"(ft:)?(chatgpt|gpt-[34]|gpt-5-chat)")
+_ENCRYPTION_REFUSED = re.compile(
+    r"encrypted content is not supported|reasoning\.encrypted_content|['\"`]include\b", re.I
+)
 
 
 class ResponsesReader(Reader):
-    def __init__(self, profile: Profile, origin: str, on_text: OnText | None) -> None:
-        super().__init__(profile, origin, on_text)
+    def __init__(self, origin: str, on_text: OnText | None) -> None:
+        super().__init__(origin, on_text)
         self._response: Json | None = None
         self._items: list[Json] = []
         self._commentary = False
         self._gap = ""
-        self._spoke = False
 
     @property
     def ended(self) -> bool:
@@ -37,18 +44,17 @@ class ResponsesReader(Reader):
         self._end(body)
         if "output" not in body:
             raise classify(body)
-        if self.on_text and (text := _answer(self._items)):
-            self.on_text(text)
+        self.words.add(_written(self._items))
 
     def chunk(self, chunk: Json) -> None:
         match chunk.get("type"):
             case "response.output_text.delta":
-                if self.on_text and chunk["delta"] and not self._commentary:
-                    self.on_text(self._gap + chunk["delta"])
-                    self._gap, self._spoke = "", True
+                if chunk["delta"] and not self._commentary:
+                    self.words.add(self._gap + chunk["delta"])
+                    self._gap, self.began = "", True
             case "response.output_item.added":
                 self._commentary = chunk["item"].get("phase") == "commentary"
-                self._gap = "\n\n" if self._spoke else ""
+                self._gap = "\n\n" if self.began else ""
             case "response.output_item.done":
                 self._items.append(chunk["item"])
             case "response.completed" | "response.incomplete" | "response.failed" as ending:
@@ -83,6 +89,7 @@ class ResponsesReader(Reader):
         )
         opaque = any(item["type"] == "reasoning" or item.get("phase") for item in items)
         native = self.native(items) if opaque else None
+        self.words.finish()
         return Reply(_answer(items), calls, self.usage, native)
 
     def _end(self, response: Json) -> None:
@@ -103,6 +110,12 @@ def _content(item: Json, kind: str = "output_text", key: str = "text") -> str:
 
 
 def _answer(items: list[Json]) -> str:
+    words = Words()
+    words.add(_written(items))
+    return words.finish()
+
+
+def _written(items: list[Json]) -> str:
     texts = (_content(item) for item in items if item.get("phase") != "commentary")
     return "\n\n".join(filter(None, texts))
 
@@ -110,14 +123,26 @@ def _answer(items: list[Json]) -> str:
 class Responses(Wire):
     path = "/responses"
     history = "input"
+    fetches_files = True
+    results_hold_files = True
     reader = ResponsesReader
 
     def fields(self, settings: Json) -> Json:
         fields = {"max_output_tokens" if k in LIMIT_NAMES else k: v for k, v in settings.items()}
         if effort := fields.pop("reasoning_effort", None):
             fields["reasoning"] = {"effort": effort, **fields.get("reasoning", {})}
-        include = dict.fromkeys([*fields.get("include", ()), "reasoning.encrypted_content"])
-        return {"store": False, **fields, "include": list(include)}
+        if not _DOES_NOT_REASON.match(self.model):
+            fields["include"] = list(dict.fromkeys([*fields.get("include", ()), _ENCRYPTED]))
+        return {"store": False, **fields}
+
+    def gives_way(self, error: EndpointError, body: bytes) -> bool:
+        # A deployment's name does not tell whether the model behind it reasons.
+        refused = type(error) is EndpointError and _ENCRYPTION_REFUSED.search(str(error))
+        if not refused or _ENCRYPTED not in json.loads(body).get("include", ()):
+            return False
+        others = [name for name in self.fixed.pop("include", ()) if name != _ENCRYPTED]
+        self.fixed |= {"include": others} if others else {}
+        return True
 
     def tools(self, request: Request) -> list[Json]:
         # Left out, `strict` may default to true, and most schemas do not qualify for it.
@@ -126,13 +151,12 @@ class Responses(Wire):
     def items(self, message: Message, state: Any) -> list[Json]:
         if message.role == "assistant":
             return _own(message, state)
+        content: str | list[Json] = text_of(message)
+        if message.attachments:
+            content = [_part(part) for part in self.content(message)]
         if message.role == "tool":
-            output = text_of(message)
-            return [{"type": "function_call_output", "call_id": message.call_id, "output": output}]
-        if not message.attachments:
-            return [{"role": message.role, "content": text_of(message)}]
-        content = parts(message, self.profile, file_links=True)
-        return [{"role": "user", "content": [_part(part) for part in content]}]
+            return [{"type": "function_call_output", "call_id": message.call_id, "output": content}]
+        return [{"role": message.role, "content": content}]
 
 
 def _own(message: Message, output: list[Json] | None) -> list[Json]:

@@ -3,16 +3,28 @@
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, ClassVar, TypeAlias
 
-from batonpass.core.messages import Message, Native, Reply, Request, Tokens, ToolCall, ToolSpec
+from batonpass.core.messages import (
+    Attachment,
+    Message,
+    Native,
+    Reply,
+    Request,
+    Tokens,
+    ToolCall,
+    ToolSpec,
+)
+from batonpass.models.attachments import is_image, is_inline, parts
+from batonpass.models.errors import EndpointError
 from batonpass.models.message_cache import MessageCache
 from batonpass.models.openai.roles import arrange
 from batonpass.models.profiles import Profile
+from batonpass.models.schemas import finite
+from batonpass.models.words import OnText, Words
 
 Json: TypeAlias = dict[str, Any]
-OnText: TypeAlias = Callable[[str], None]
 
 LIMIT_NAMES = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 _NEED_TOOLS = ("tool_choice", "parallel_tool_calls")
@@ -26,10 +38,10 @@ def dump(value: Any) -> bytes:
 class Reader(ABC):
     """Puts one reply together, from a whole body or from the chunks of a stream."""
 
-    def __init__(self, profile: Profile, origin: str, on_text: OnText | None) -> None:
-        self.profile = profile
+    def __init__(self, origin: str, on_text: OnText | None) -> None:
         self.origin = origin
-        self.on_text = on_text
+        self.words = Words(on_text)
+        self.began = False
         self.usage: Tokens | None = None
 
     @property
@@ -62,14 +74,17 @@ class Wire(ABC):
 
     path: ClassVar[str]
     history: ClassVar[str]
+    fetches_files: ClassVar[bool]
+    results_hold_files: ClassVar[bool]
     reader: ClassVar[type[Reader]]
 
     def __init__(
         self, model: str, profile: Profile, origin: str, settings: Mapping[str, Any]
     ) -> None:
+        self.model = model
         self.profile = profile
         self.origin = origin
-        self._fields = {"model": model, **self.fields(dict(settings))}
+        self.fixed = {"model": model, **self.fields(dict(settings))}
         self._pieces: MessageCache[bytes] = MessageCache()
 
     @abstractmethod
@@ -87,8 +102,16 @@ class Wire(ABC):
     def streaming(self) -> Json:
         return {"stream": True}
 
+    def gives_way(self, error: EndpointError, body: bytes) -> bool:
+        """Stop sending a field of ours that `error` refuses. False if `body` had no such field."""
+        return False
+
+    def content(self, message: Message) -> list[str | Attachment]:
+        """The text and the attachments of a message that has some."""
+        return parts(message, self._takes)
+
     def body(self, request: Request, stream: bool) -> bytes:
-        head = self.streaming() | self._fields if stream else dict(self._fields)
+        head = self.streaming() | self.fixed if stream else dict(self.fixed)
         if not stream:
             head.pop("stream_options", None)
         if request.tools:
@@ -98,22 +121,23 @@ class Wire(ABC):
                 head.pop(name, None)
         # The history comes last, so that one request's bytes open the next.
         head[self.history] = []
-        cached = self._pieces.get
-        pieces = [cached(m) or self._render(m) for m in arrange(request, self.profile)]
-        return b"".join((dump(head)[:-2], b",".join(filter(None, pieces)), b"]}"))
+        try:
+            opening = dump(head)
+        except ValueError:
+            opening = dump(head | {"tools": finite(head["tools"])})
+        messages = arrange(request, self.profile, self.results_hold_files)
+        cached = zip(messages, self._pieces.get_each(messages), strict=True)
+        pieces = [piece or self._render(message) for message, piece in cached]
+        return b"".join((opening[:-2], b",".join(filter(None, pieces)), b"]}"))
 
-    def forget_state(self, request: Request) -> bool:
-        """Stop sending these messages' opaque state. False if none was being sent."""
-        holders = [m for m in arrange(request, self.profile) if self._state(m) is not None]
-        before = [self._pieces.get(message) for message in holders]
-        return before != [self._render(message, bare=True) for message in holders]
+    def _takes(self, file: Attachment) -> bool:
+        if is_image(file):
+            return self.profile.images
+        return self.profile.files and (self.fetches_files or is_inline(file))
 
-    def _state(self, message: Message) -> Any:
+    def _render(self, message: Message) -> bytes:
         native = message.native
-        return native.data if native and native.origin == self.origin else None
-
-    def _render(self, message: Message, *, bare: bool = False) -> bytes:
-        state = None if bare else self._state(message)
+        state = native.data if native and native.origin == self.origin else None
         return self._pieces.put(message, dump(self.items(message, state))[1:-1])
 
 
@@ -145,12 +169,17 @@ def tokens(usage: Any, read: str, written: str) -> Tokens | None:
     output = usage.get(written) or 0
     inputs = usage.get(f"{read}_details") or {}
     outputs = usage.get(f"{written}_details") or {}
+    cached = (
+        inputs.get("cached_tokens")
+        or usage.get("prompt_cache_hit_tokens")  # DeepSeek
+        or usage.get("num_cached_tokens")  # Mistral
+    )
     # Gemini counts thinking only in the total.
     unlisted = max(0, (usage.get("total_tokens") or 0) - usage[read] - output)
     return Tokens(
         input=usage[read],
         output=output + unlisted,
-        cached=inputs.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0,
+        cached=cached or 0,
         cache_write=inputs.get("cache_write_tokens") or 0,
         reasoning=outputs.get("reasoning_tokens") or unlisted,
     )

@@ -1,0 +1,39 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from batonpass.models.words import Words
+
+BOX = "\ud83d" + "\udce6"  # As two JSON escapes leave it.
+
+
+@pytest.mark.parametrize(
+    ("written", "text", "thought"),
+    [
+        ("<think>Why?</think>\n\nBecause.", "Because.", "Why?"),
+        ("\n <think>a < b </thin</think>So.\n", "So.\n", "a < b </thin"),
+        ("<think></think>Yes. <think>More</think>", "Yes. <think>More</think>", ""),
+        ("<think>It never ends", "", "It never ends"),
+        ("Use a <think> tag.", "Use a <think> tag.", ""),
+        ("  <thin", "  <thin", ""),
+        ("<thinker>", "<thinker>", ""),
+        (f"<think>{BOX} first</think>{BOX}{BOX}", "📦📦", "📦 first"),
+        ("Half \ud83d", "Half \ud83d", ""),
+    ],
+    ids=range(9),
+)
+@given(data=st.data())
+def test_words_are_the_same_wherever_the_stream_is_cut(written, text, thought, data):
+    cuts = sorted(data.draw(st.sets(st.integers(0, len(written)))))
+    said, thoughts = [], []
+    words = Words(said.append, thoughts.append)
+    for start, end in zip([0, *cuts], [*cuts, None], strict=True):
+        words.add(written[start:end])
+    assert words.finish() == "".join(said) == text
+    assert words.thought == "".join(thoughts) == thought
+
+
+def test_ordinary_text_is_not_held_back():
+    said = []
+    Words(said.append).add("<b")
+    assert said == ["<b"]
