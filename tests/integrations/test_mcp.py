@@ -166,7 +166,7 @@ def test_a_server_that_died_while_idle_costs_no_call_and_inherits_no_key(server,
     runner = caller(server.tools(["pid", "secret"]))
     pid = int(finished(runner, "call('pid')").result)
     os.kill(pid, signal.SIGKILL)
-    eventually(lambda: is_gone(pid) and server._running[1]._open[1].is_set())
+    eventually(lambda: is_gone(pid) and server._running[1]._open.over.is_set())
     monkeypatch.setenv("OPENAI_API_KEY", "private")
     variables = finished(runner, "call('secret')").result
     assert "GIVEN" in variables and "OPENAI_API_KEY" not in variables

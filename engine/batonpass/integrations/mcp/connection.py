@@ -1,7 +1,7 @@
 """A server's tools, on a connection that has a thread and an event loop of its own.
 
-A team is made in a plain module, before any event loop, and `run_sync` starts a new loop for each
-turn. A session must outlive all of those.
+A team is made in a plain module, before any event loop, and its turns may run on several. A session
+must outlive all of those.
 """
 
 import atexit
@@ -18,12 +18,14 @@ import anyio
 import mcp
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from batonpass.core.errors import TeamError, ToolError, suggest
+from batonpass.core.errors import OutcomeUnknown, TeamError, suggest
 from batonpass.core.machine.draft import UNKNOWN
 from batonpass.core.messages import ToolSpec
 from batonpass.core.team.tools import Tool
-from batonpass.integrations.mcp.session import Session, Transport, cause, over_http, over_stdio
-from batonpass.integrations.mcp.translation import binder, name_for_models, text_of
+from batonpass.integrations.mcp.schemas import read_schema
+from batonpass.integrations.mcp.session import Opener, Session, cause
+from batonpass.integrations.mcp.translation import name_for_models, text_of
+from batonpass.integrations.mcp.transports import over_http, over_stdio
 
 T = TypeVar("T")
 
@@ -51,7 +53,7 @@ class MCPConnection:
         headers: Mapping[str, str] | None = None,
         connect_timeout: float = 60,
     ) -> None:
-        self._open: Callable[[], Transport]
+        self._open: Opener
         # The name leaves out the URL's path and the program's arguments, which can hold secrets.
         if isinstance(server, str) and server.startswith(("http://", "https://")):
             self._name = urlsplit(server).netloc.rpartition("@")[2]
@@ -132,7 +134,7 @@ class MCPConnection:
                     f"Pass rename={{{theirs!r}: ...}}."
                 )
             found = offered[theirs]
-            schema = {"properties": {}, **found.input_schema}  # Some providers insist on it.
+            schema, bind = read_schema(found)
             spec = ToolSpec(ours, found.description or found.title or "", schema)
             terms: dict[str, Any] = {
                 "approval": gates.get(theirs, False),
@@ -140,7 +142,7 @@ class MCPConnection:
             }
             try:
                 run = partial(self._call, theirs)
-                tools.append(Tool(spec, run, binder(found), timeout=timeout, **terms))
+                tools.append(Tool(spec, run, bind, timeout=timeout, **terms))
             except TeamError as error:
                 raise self._mistake(f"{error} For an MCP tool, use rename= or only=.") from None
         return tools
@@ -168,7 +170,9 @@ class MCPConnection:
                 future.result, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
             )
         except CancelledError:
-            raise ToolError(f"The connection to the MCP server was closed. {UNKNOWN}") from None
+            raise OutcomeUnknown(
+                f"The connection to the MCP server was closed. {UNKNOWN}"
+            ) from None
         finally:
             future.cancel()
         return text_of(result)

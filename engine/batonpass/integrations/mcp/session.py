@@ -1,22 +1,22 @@
 """A session with one server, opened again when it is lost. All of this runs in one event loop."""
 
 import logging
-import sys
-from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from typing import Any, TypeAlias
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias, TypeVar
 
 import anyio
 import httpx2
 import mcp
 from anyio.abc import TaskGroup, TaskStatus
 from mcp import types
-from mcp.client.streamable_http import streamable_http_client
 
-from batonpass.core.errors import ToolError
+from batonpass.core.errors import OutcomeUnknown, ToolError
 from batonpass.core.machine.draft import UNKNOWN
+from batonpass.integrations.mcp.transports import Transport, TurnedAway
 
-Transport: TypeAlias = AbstractAsyncContextManager[tuple[Any, Any]]
+T = TypeVar("T")
+Opener: TypeAlias = Callable[[anyio.Event], Transport]
 
 MAX_PAGES = 1000
 # The request was turned away whole. After any other error the tool may have run.
@@ -25,36 +25,27 @@ REJECTED = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND)
 logger = logging.getLogger("batonpass.mcp")
 
 
-def over_stdio(parameters: mcp.StdioServerParameters) -> Transport:
-    # Where `sys.stderr` is replaced, as in a notebook, a child process cannot inherit it.
-    return mcp.stdio_client(parameters, errlog=sys.__stderr__ or sys.stderr)
+class Unreachable(Exception):
+    """No session could be opened, so nothing was asked of the server."""
 
 
-@asynccontextmanager
-async def over_http(url: str, headers: Mapping[str, str] | None) -> AsyncIterator[tuple[Any, Any]]:
-    async with (
-        # How long an answer may take is each tool's own `timeout`.
-        httpx2.AsyncClient(headers=headers, timeout=httpx2.Timeout(30, read=None)) as http,
-        streamable_http_client(url, http_client=http, keep_open_on_network_error=True) as streams,
-    ):
-        yield streams
+@dataclass
+class OpenClient:
+    client: mcp.Client
+    over: anyio.Event
+    # One event for each request under way, set when it ends.
+    requests: set[anyio.Event] = field(default_factory=set)
 
 
 class Session:
-    def __init__(
-        self, name: str, transport: Callable[[], Transport], timeout: float, tasks: TaskGroup
-    ) -> None:
+    def __init__(self, name: str, transport: Opener, timeout: float, tasks: TaskGroup) -> None:
         self._name, self._transport, self._timeout, self._tasks = name, transport, timeout, tasks
         self._opening = anyio.Lock()
-        self._open: tuple[mcp.Client, anyio.Event] | None = None
+        self._open: OpenClient | None = None
 
     @classmethod
     async def serve(
-        cls,
-        name: str,
-        transport: Callable[[], Transport],
-        timeout: float,
-        task_status: TaskStatus["Session"],
+        cls, name: str, transport: Opener, timeout: float, task_status: TaskStatus["Session"]
     ) -> None:
         """Hand over a session that lasts until this task is cancelled."""
         async with anyio.create_task_group() as tasks:
@@ -62,75 +53,91 @@ class Session:
             await anyio.sleep_forever()
 
     async def list_tools(self) -> list[types.Tool]:
-        client, _ = await self._connect()
-        tools, cursor = [], None
-        with anyio.fail_after(self._timeout):
-            for _page in range(MAX_PAGES):
-                page = await client.list_tools(cursor=cursor, cache_mode="bypass")
-                tools += page.tools
-                if not (cursor := page.next_cursor):
-                    return tools
-        raise ConnectionError(f"its list had not ended after {MAX_PAGES:,} pages")
+        return await self._request(self._all_pages)
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
-        """Raises a `ToolError` that says whether the call may have had its effect."""
-        for _attempt in range(2):
-            try:
-                client, over = await self._connect()
-            except Exception as error:
-                logger.warning("MCP server %r cannot be reached: %s", self._name, cause(error))
-                break
-            try:
-                return await client.call_tool(tool, arguments)
-            except mcp.SessionNotFoundError:
-                over.set()  # The server has restarted, and did not accept the request.
-            except Exception as error:
-                if isinstance(error, mcp.MCPError) and error.code in REJECTED:
-                    raise ToolError(f"The MCP server refused the call: {error}") from None
-                logger.warning("MCP server %r failed in %r: %s", self._name, tool, cause(error))
-                raise ToolError(f"The MCP server failed. {UNKNOWN}") from None
-        raise ToolError("Not run: the MCP server cannot be reached.")
-
-    async def _connect(self) -> tuple[mcp.Client, anyio.Event]:
-        with anyio.fail_after(self._timeout):
-            async with self._opening:
-                if self._open is None or self._open[1].is_set():
-                    over = anyio.Event()
-                    self._open = await self._tasks.start(self._hold, over), over
-                return self._open
-
-    async def _hold(self, over: anyio.Event, task_status: TaskStatus[mcp.Client]) -> None:
-        """Keep a client open until `over`. The SDK has it closed by the task that opened it."""
-        started = False
+        """Raises `OutcomeUnknown` if the call may have had its effect, and else `ToolError`."""
         try:
-            async with mcp.Client(_watched(self._transport(), over)) as client:
-                task_status.started(client)
-                started = True
-                await over.wait()
+            return await self._request(lambda client: client.call_tool(tool, arguments))
         except Exception as error:
-            if not started:
+            if isinstance(error, mcp.MCPError) and error.code in REJECTED:
+                raise ToolError(f"The MCP server refused the call: {error}") from None
+            if isinstance(refusal := error.__cause__, TurnedAway):
+                raise ToolError(f"The MCP server refused the call: {refusal}") from None
+            if _never_sent(error):
+                logger.warning("MCP server %r cannot be reached: %s", self._name, cause(error))
+                raise ToolError("Not run: the MCP server cannot be reached.") from None
+            logger.warning("MCP server %r failed in %r: %s", self._name, tool, cause(error))
+            raise OutcomeUnknown(f"The MCP server failed. {UNKNOWN}") from None
+
+    async def _all_pages(self, client: mcp.Client) -> list[types.Tool]:
+        tools: dict[str, types.Tool] = {}
+        cursor = None
+        with anyio.fail_after(self._timeout):
+            for _page in range(MAX_PAGES):
+                # An empty cursor is a cursor, but some servers mean the end by it. Sent back,
+                # it is then refused, or gives the first page again.
+                try:
+                    page = await client.list_tools(cursor=cursor, cache_mode="bypass")
+                except mcp.MCPError as error:
+                    if cursor == "" and error.code == types.INVALID_PARAMS:
+                        return list(tools.values())
+                    raise
+                new = {tool.name: tool for tool in page.tools if tool.name not in tools}
+                tools |= new
+                repeats = not new and (bool(page.tools) or page.next_cursor == "")
+                if page.next_cursor is None or (cursor == "" and repeats):
+                    return list(tools.values())
+                cursor = page.next_cursor
+        raise ConnectionError(f"its list had not ended after {MAX_PAGES:,} pages")
+
+    async def _request(self, send: Callable[[mcp.Client], Awaitable[T]]) -> T:
+        """Sends again only what a restarted server did not accept."""
+        for _attempt in range(2):
+            opened, ended = await self._connect(), anyio.Event()
+            opened.requests.add(ended)
+            try:
+                return await send(opened.client)
+            except mcp.SessionNotFoundError:
+                opened.over.set()
+            finally:
+                opened.requests.remove(ended)
+                ended.set()
+        raise Unreachable("it does not know the session that it has just opened")
+
+    async def _connect(self) -> OpenClient:
+        try:
+            with anyio.fail_after(self._timeout):
+                async with self._opening:
+                    if self._open is None or self._open.over.is_set():
+                        self._open = await self._tasks.start(self._hold)
+                    assert self._open
+                    return self._open
+        except Exception as error:
+            raise Unreachable(cause(error)) from None
+
+    async def _hold(self, task_status: TaskStatus[OpenClient]) -> None:
+        """Keep a client open until it is over. The SDK has it closed by the task that opened it."""
+        opened, over = None, anyio.Event()
+        try:
+            # The SDK's check on results would throw away the answer of a tool that has run.
+            async with mcp.Client(self._transport(over), validate_tool_results=False) as client:
+                task_status.started(opened := OpenClient(client, over))
+                await over.wait()
+                while opened.requests:  # Closing now would leave their outcomes unknown.
+                    await next(iter(opened.requests)).wait()
+        except Exception as error:
+            if opened is None:
                 raise
             logger.warning("The session with MCP server %r broke: %s", self._name, cause(error))
         finally:
             over.set()
 
 
-@asynccontextmanager
-async def _watched(transport: Transport, over: anyio.Event) -> AsyncIterator[tuple[Any, Any]]:
-    """Set `over` as soon as the server hangs up, so that no later call is sent into the void."""
-    send, receive = anyio.create_memory_object_stream[Any]()
-
-    async def relay(incoming: Any) -> None:
-        with send, suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):
-            async for message in incoming:
-                await send.send(message)
-            over.set()
-
-    with send, receive:
-        async with transport as (incoming, outgoing), anyio.create_task_group() as tasks:
-            tasks.start_soon(relay, incoming)
-            yield receive, outgoing
-            tasks.cancel_scope.cancel()
+def _never_sent(error: Exception) -> bool:
+    unconnected = isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout)
+    # Failing to resume an answer has the same cause. Only the SDK's words tell the two apart.
+    return isinstance(error, Unreachable) or (unconnected and "HTTP request failed" in str(error))
 
 
 def cause(error: BaseException) -> str:
