@@ -1,8 +1,5 @@
 """batonpass decides which agent holds a conversation, and records it."""
 
-from collections.abc import Callable
-from importlib import import_module
-
 from batonpass.core.errors import (
     BatonpassError,
     CommandRefused,
@@ -45,13 +42,12 @@ from batonpass.core.log.events import (
     TurnEnded,
     UserMessage,
 )
+from batonpass.core.log.records import Attachment, Tokens
 from batonpass.core.messages import (
-    Attachment,
     Message,
     Model,
     Reply,
     Request,
-    Tokens,
     ToolCall,
     ToolSpec,
     call,
@@ -60,6 +56,7 @@ from batonpass.core.messages import (
 )
 from batonpass.core.team.agent import Agent, Evidence, Finding, Human
 from batonpass.core.team.context import Brief, Isolated, Packet, Shared, Summary, Window
+from batonpass.core.team.hooks import Hooks, Refuse
 from batonpass.core.team.limits import Budget, Limits, Price
 from batonpass.core.team.pattern import (
     Action,
@@ -80,22 +77,12 @@ from batonpass.models.function import FunctionModel
 from batonpass.models.intent import IntentModel
 from batonpass.models.openai import OpenAIModel
 from batonpass.runtime.conversation import ConversationState
-from batonpass.runtime.hooks import Hooks, Refuse
 from batonpass.runtime.result import Result, RunFailed, Usage
 from batonpass.runtime.runner import Runner
 from batonpass.runtime.stream import Stream
 from batonpass.stores.memory import MemoryStore
 from batonpass.stores.sql.postgres import PostgresStore
 from batonpass.stores.sql.sqlite import SQLiteStore
-
-
-def _drawn_by(function: str) -> Callable[[object], str]:
-    return lambda self: str(getattr(import_module("batonpass.diagrams.notebook"), function)(self))
-
-
-# Notebooks look for this method. It is attached here so that the core knows nothing of drawing.
-for _kind, _function in {Agent: "team", Pattern: "team", Runner: "team", Result: "result"}.items():
-    setattr(_kind, "_repr_html_", _drawn_by(f"{_function}_html"))  # noqa: B010
 
 __all__ = [
     "Acted",

@@ -1,7 +1,7 @@
 import pytest
 
 from batonpass import Attachment, CommandRefused, Reply, Send, Tokens
-from batonpass.core.messages import Native
+from batonpass.core.log.records import Native
 from tests.support.play import A, Play
 
 IMAGE = Attachment.from_bytes(b"png", "image/png")

@@ -3,7 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import batonpass as bp
-from batonpass.core.machine.decide import fold, initial
+from batonpass.core.machine.fold import apply, initial
+from batonpass.runtime.runner import player_of
 from tests.support.hostile import World
 from tests.support.oracle import faults
 from tests.support.teams import teams
@@ -41,8 +42,8 @@ def test_invariants_hold_whatever_models_tools_and_people_do(parts, backend):
         for _ in range(8):
             await world.send(await world.command())
         events = await assert_sound(world)
-        team, live = world.runner._team, world.runner._idle["c"]
-        assert fold(team, initial(team), events) == live.state
+        player = player_of(world.runner)
+        assert apply(initial(player.config.team), *events) == await player.state("c")
 
     anyio.run(main, backend=backend)
 

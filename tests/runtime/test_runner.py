@@ -6,7 +6,17 @@ import anyio
 import pytest
 
 import batonpass as bp
-from batonpass import Agent, FunctionModel, Runner, call, say, transfer
+from batonpass import (
+    Agent,
+    FunctionModel,
+    Limits,
+    MemoryStore,
+    Runner,
+    TeamError,
+    call,
+    say,
+    transfer,
+)
 from batonpass.testing import ScriptedModel
 from batonpass.testing.invariants import violations
 from batonpass_patterns import Handoff, Supervisor
@@ -202,7 +212,7 @@ async def test_run_sync_inside_an_event_loop_says_what_to_do():
 
 
 async def test_a_wait_that_is_too_long_is_busy(monkeypatch):
-    monkeypatch.setattr("batonpass.runtime.runner.WAIT_SECONDS", 0.01)
+    monkeypatch.setattr("batonpass.runtime.player.WAIT_SECONDS", 0.01)
     runner, _, _ = stuck_runner()
     async with runner.stream("hi", conversation="c") as stream:
         await anext(stream)
@@ -211,14 +221,24 @@ async def test_a_wait_that_is_too_long_is_busy(monkeypatch):
 
 
 async def test_idle_conversations_are_bounded_and_an_evicted_one_is_read_again():
+    reads = []
+
+    class Watched(MemoryStore):
+        async def read(self, conversation, after=0):
+            reads.append((conversation, after))
+            return await super().read(conversation, after)
+
     runner = Runner(
         Handoff(A, [B]),
         model=FunctionModel(lambda r: transfer("b") if r.agent == "a" else "B"),
+        store=Watched(),
         cache_size=2,
     )
     for n in range(5):
         await runner.run("hi", conversation=str(n))
-    assert list(runner._idle) == ["3", "4"]
+    for n in range(5):
+        await runner.state(str(n))
+    assert [id for id, after in reads if after] == ["3", "4"]
     assert (await runner.run("hi", conversation="0")).trace == "b → user"
 
 
@@ -286,3 +306,13 @@ async def test_a_script_that_is_left_over_says_so():
         ScriptedModel({"a": ["x", "y"]}) as model,
     ):
         await Runner(A, model=model).run("hi")
+
+
+async def test_assigning_an_argument_takes_effect_and_is_checked():
+    runner = Runner(A, model=FunctionModel(lambda request: "old"))
+    runner.store, runner.model = MemoryStore(), FunctionModel(lambda request: "new")
+    assert (await runner.run("hi", conversation="c")).reply == "new"
+    assert len(await runner.store.read("c")) == 5
+    with pytest.raises(TeamError, match="limits takes"):
+        runner.limits = 3
+    assert runner.limits == Limits()

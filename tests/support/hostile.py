@@ -49,7 +49,7 @@ class World:
 
         def make(name, **options):
             async def run(ctx, note: str = ""):
-                self.runs[name, ctx._call.rpartition(":")[2]] += 1
+                self.runs[name, ctx.idempotency_key] += 1
                 await self.dawdle()
                 roll = self.random.random()
                 if roll < 0.1:

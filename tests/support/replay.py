@@ -78,11 +78,11 @@ class Replayed:
     ran: list = field(default_factory=list)
     shown: list = field(default_factory=list)
     requests: int = 0
-    _steps: deque = field(default_factory=deque)
+    steps: deque = field(default_factory=deque)
     _batch: tuple = ()
 
     def answer(self, seen):
-        step = self._steps.popleft()
+        step = self.steps.popleft()
         messages = seen.messages
         assert messages[0]["content"].startswith(f"You are {step.agent}."), f"{step.agent} is due"
         past = {c["function"]["name"] for m in messages for c in m.get("tool_calls", ())}
@@ -182,10 +182,10 @@ async def replay(pattern, recordings, *, dialect="generic", stream=None, **optio
             played = done[task] = Replayed()
             holder = LEAD
             for turn in turns:
-                played._steps.extend(_steps(pattern, turn, holder))
-                holder = played._steps[-1].agent if pattern is Handoff else LEAD
+                played.steps.extend(_steps(pattern, turn, holder))
+                holder = played.steps[-1].agent if pattern is Handoff else LEAD
                 result = await runner.run(turn.text, conversation=task, deps=played)
-                assert not played._steps, f"task {task} ended {result.status}: {result.reason}"
+                assert not played.steps, f"task {task} ended {result.status}: {result.reason}"
                 played.results.append(result)
             played.events = await runner.events(task)
             endpoint.requests.clear()

@@ -23,7 +23,7 @@ from batonpass.core.errors import BatonpassError, CommandRefused, suggest
 from batonpass.core.log import commands as cmd
 from batonpass.core.log.events import Event
 from batonpass.runtime.conversation import ConversationState
-from batonpass.runtime.runner import Runner
+from batonpass.runtime.runner import Runner, config_of
 from batonpass.stores.memory import MemoryStore
 
 SLASH = {
@@ -111,8 +111,8 @@ class _Screen:
 
 
 def _welcome(runner: Runner, id: str | None, state: ConversationState) -> None:
-    models = ", ".join(dict.fromkeys(model.name for model in runner._all_models()))
-    members = ", ".join([*runner._team.agents, *runner._team.humans])
+    models = ", ".join(dict.fromkeys(model.name for model in config_of(runner).all_models()))
+    members = ", ".join([*config_of(runner).team.agents, *config_of(runner).team.humans])
     show(f"{type(runner.team).__name__}: {members} (model: {models})", "bold")
     if runner.team.description:
         show(runner.team.description)
@@ -179,7 +179,7 @@ def _parse(line: str, state: ConversationState, runner: Runner) -> cmd.Command:
         id = state.approvals[0].id
         return cmd.Approve(id) if word == "/approve" else cmd.Reject(id, rest)
     if word == "/takeover":
-        return cmd.TakeOver(rest or next(iter(runner._team.humans), "person"))
+        return cmd.TakeOver(rest or next(iter(config_of(runner).team.humans), "person"))
     if word == "/resume":
         return cmd.Resume()
     if not state.with_human:

@@ -10,7 +10,7 @@ from batonpass.core.messages import Model, Reply, Request
 from batonpass.core.team.agent import Agent
 from batonpass.core.team.pattern import Pattern
 from batonpass.models.function import FunctionModel
-from batonpass.runtime.runner import Runner
+from batonpass.runtime.runner import Runner, config_of
 from batonpass.stores.protocol import Store
 
 TeamArgument = Annotated[
@@ -77,7 +77,7 @@ def load_runner(
             "Name an Agent, a pattern such as Handoff, or a Runner."
         )
     runner = found if isinstance(found, Runner) else Runner(found, model=NO_MODEL)
-    agents = runner._team.agents.values()
+    agents = config_of(runner).team.agents.values()
     without = [agent.name for agent in agents if agent.model is None]
     changes: dict[str, Model | Store] = {}
     if model is not None:

@@ -6,6 +6,7 @@ from typing import Any, TextIO, assert_never
 
 from batonpass.cli.terminal import Style, show
 from batonpass.core.log import events as ev
+from batonpass.core.log.nesting import Nesting
 
 BRIEF = 160
 
@@ -19,12 +20,11 @@ class Timeline:
     def __init__(self, *, brief: bool = False, file: TextIO | None = None) -> None:
         self._brief = brief
         self._file = file
-        self._depths: dict[int, int] = {}  # by frame
+        self._nesting = Nesting()
 
     def print(self, event: ev.Event) -> None:
-        depth = self._depths.get(event.frame, 0)
-        if event.type == "transferred":
-            self._depths[event.seq] = depth + (event.kind in ("delegation", "branch"))
+        self._nesting.add(event)
+        depth = len(self._nesting.around(event.frame))
         if told := self._tell(event):
             indent = "  " * (depth + 1)
             # Further lines are marked, so that no text can pass for an event.
@@ -73,7 +73,7 @@ class Timeline:
             case ev.TurnEnded():
                 ended = _detailed(event.status.replace("_", " "), event.reason or "")
                 return f"[{ended}; owner: {event.owner}]", "red" if event.reason else "dim"
-            case ev.ModelCalled() | ev.TextDelta():
+            case ev.ModelCalled() | ev.LiveEvent():
                 return None
             case _:
                 assert_never(event)

@@ -1,1 +1,1 @@
-"""The pure core: no I/O, clock or randomness. Start reading at `events`, then `state`."""
+"""The pure core, with no I/O, clock or randomness. Start reading at `machine/__init__.py`."""

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from batonpass.core.team.agent import Agent
-from batonpass.core.team.compiled import CompiledTeam, Seat
-from batonpass.core.team.compiled import Edge as Offer
+from batonpass.core.team.compiled import CompiledTeam
 from batonpass.core.team.limits import Limits
-from batonpass.core.team.pattern import Fork, Outcome, Pattern, Push, Replace, Visit
-
-if TYPE_CHECKING:
-    from batonpass.runtime.runner import Runner
+from batonpass.core.team.pattern import Fork, Outcome, Pattern, Replace, Visit
+from batonpass.core.team.seats import Seat
+from batonpass.runtime.runner import Runner, config_of
 
 EdgeKind: TypeAlias = Literal["handoff", "route", "fallback", "step", "delegation", "branch"]
 
@@ -68,9 +66,7 @@ class Graph:
 
 def team_graph(team: Agent | Pattern | Runner) -> Graph:
     """Who is in `team`, and every transfer that it declares. It needs no model."""
-    seated = getattr(team, "_team", None)
-    if not isinstance(seated, CompiledTeam):
-        seated = CompiledTeam(team, Limits())  # type: ignore[arg-type]
+    seated = config_of(team).team if isinstance(team, Runner) else CompiledTeam(team, Limits())
     ids = {path: f"n{index}" for index, path in enumerate(seated.seats)}
     nodes = tuple(_node(seat, ids) for seat in seated.seats.values())
     edges = (
@@ -95,7 +91,7 @@ def _node(seat: Seat, ids: dict[tuple[str, ...], str]) -> Node:
         seat.name,
         "agent" if seat.agent else "human" if seat.human else "pattern",
         who.description if member.description is None else member.description,
-        tuple(seat.agent._tools) if seat.agent else (),
+        tuple(seat.tools),
         seat.path,
         ids[seat.path[:-1]] if seat.path else None,
     )
@@ -106,11 +102,11 @@ def _node(seat: Seat, ids: dict[tuple[str, ...], str]) -> Node:
 
 def _ways_from(team: CompiledTeam, seat: Seat) -> Iterator[tuple[Seat, EdgeKind, str | None]]:
     for offer in seat.edges.values():
-        yield offer.target, _kind(offer), None
-    for tool in seat.agent._tools.values() if seat.agent else ():
+        yield offer.target, offer.kind, None
+    for tool in seat.tools.values():
         for name in tool.transfers:
             if declared := team.edge(seat, name, by_tool=True):
-                yield declared.target, _kind(declared), tool.name
+                yield declared.target, declared.kind, tool.name
     if forked := [name for name, _ in seat.position.branches]:
         pattern = seat.patterns[-1]
         # The engine lets `joined` go on to any member.
@@ -124,15 +120,9 @@ def _ways_from(team: CompiledTeam, seat: Seat) -> Iterator[tuple[Seat, EdgeKind,
             yield team.seats[(*around, after)], _kind_after(pattern, name, after), None
 
 
-def _kind(offer: Offer) -> EdgeKind:
-    if isinstance(offer.move, Push):
-        return "handoff" if offer.target.human else "delegation"
-    return "handoff" if offer.move.kind == "step" else offer.move.kind
-
-
 def _kind_after(pattern: Pattern, member: str, after: str) -> EdgeKind:
     """`successors` gives names only, so the pattern, which is pure, is asked for a sample move."""
-    visit = Visit(member, None, True, {}, lambda test, outcome: False)
+    visit = Visit(member, state=None, retried=True, returns={}, _judge=lambda test, outcome: False)
     try:
         move = pattern.finished(visit, Outcome("", author=member))
     except Exception:

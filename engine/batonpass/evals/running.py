@@ -14,7 +14,7 @@ from batonpass.core.team.pattern import Pattern
 from batonpass.evals.cases import Case, CaseError, meant, read_cases
 from batonpass.evals.comparison import Comparison, conclude
 from batonpass.evals.trial import Approvals, Trial, names_in, play
-from batonpass.runtime.runner import Runner
+from batonpass.runtime.runner import Runner, config_of
 from batonpass.stores.memory import MemoryStore
 
 Teams: TypeAlias = Mapping[str, Runner | Agent | Pattern]
@@ -130,7 +130,9 @@ class Contest:
                 workers.start_soon(work)
 
     def conclude(self) -> Comparison:
-        alone = (name for name, runner in self.runners.items() if len(runner._team.agents) == 1)
+        alone = (
+            name for name, runner in self.runners.items() if len(config_of(runner).team.agents) == 1
+        )
         notes = list(doubts_about(self.runners.values(), self.cases))
         single = next(alone, None)
         return conclude(self.done, repeats=self.repeats, seed=self.seed, single=single, notes=notes)
@@ -151,7 +153,7 @@ def doubts_about(runners: Iterable[Runner], cases: Sequence[Case]) -> Iterator[s
 
 def _unknown_names(runners: Iterable[Runner], cases: Sequence[Case]) -> Iterator[str]:
     """A note on each expected agent or tool that no team has, since that is usually a typo."""
-    teams = [runner._team for runner in runners]
+    teams = [config_of(runner).team for runner in runners]
     kinds: list[Literal["agent", "tool"]] = ["tool"]
     if any(len(team.agents) > 1 for team in teams):
         kinds.append("agent")

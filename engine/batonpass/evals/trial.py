@@ -13,7 +13,7 @@ from batonpass.core.team.compiled import CompiledTeam
 from batonpass.core.text import clean
 from batonpass.evals.cases import Case, Turn, folded, meant
 from batonpass.runtime.result import Result, RunFailed
-from batonpass.runtime.runner import Runner
+from batonpass.runtime.runner import Runner, config_of
 
 Approvals: TypeAlias = Literal["leave", "approve", "reject"]
 
@@ -48,7 +48,7 @@ async def play(name: str, runner: Runner, case: Case, repeat: int, approvals: Ap
         started = time.perf_counter()
         try:
             results = await _converse(runner, conversation, turn.input, approvals)
-            unmet = list(_unmet(runner._team, turn, results))
+            unmet = list(_unmet(config_of(runner).team, turn, results))
         except Exception as error:
             unmet = [clean(f"the turn raised {type(error).__name__}: {error}")]
         seconds.append(time.perf_counter() - started)

@@ -4,8 +4,9 @@ import json
 import logging
 from collections.abc import Callable
 
-from batonpass.core.messages import Attachment, Message
-from batonpass.core.text_files import text_in
+from batonpass.core.log.records import Attachment
+from batonpass.core.log.text_files import text_in
+from batonpass.core.messages import Message
 
 logger = logging.getLogger("batonpass.models")
 

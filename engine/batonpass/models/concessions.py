@@ -10,7 +10,8 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from batonpass.core.messages import Attachment, Message, Reply, Request
+from batonpass.core.log.records import Attachment
+from batonpass.core.messages import Message, Reply, Request
 from batonpass.models.attachments import note
 from batonpass.models.errors import (
     ContextOverflow,

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, ClassVar
 
 from batonpass.core.errors import ModelError
-from batonpass.core.messages import Tokens
+from batonpass.core.log.records import Tokens
 
 __all__ = [
     "AuthenticationFailed",

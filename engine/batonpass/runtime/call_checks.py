@@ -15,10 +15,11 @@ from batonpass.core.log.frozen import freeze
 from batonpass.core.machine.menu import Menu, read_transfer
 from batonpass.core.machine.state import Frame
 from batonpass.core.messages import TRANSFER_TOOL, Reply, ToolCall
-from batonpass.core.team.compiled import Edge, Seat
+from batonpass.core.team.hooks import Refuse
+from batonpass.core.team.seats import Edge, Seat
 from batonpass.core.team.tools import Tool
 from batonpass.core.text import clip, explain, parse_object
-from batonpass.runtime.hooks import Refuse, resolved
+from batonpass.runtime.hooks import resolved
 from batonpass.runtime.turn_context import TurnContext, logger
 
 
@@ -108,7 +109,7 @@ async def _along(
         update = {"problem": f"{arguments['agent_name']} is not available here."}
     else:
         try:
-            update = {"packet": None, **read_transfer(edge, arguments)}
+            update = dict(read_transfer(edge, arguments))
         except ValueError as error:
             update = {"problem": f"Bad arguments for the transfer: {explain(error)}"}
     return call.model_copy(update=update)
@@ -116,7 +117,8 @@ async def _along(
 
 async def _enabled(turn: TurnContext, frame: Frame, edge: Edge) -> bool:
     enabled = edge.target.member.enabled
-    return enabled is None or bool(await resolved(enabled(turn.context(frame))))
+    referee = turn.config.team.referee
+    return enabled is None or bool(await resolved(referee.enabled(enabled, turn.context(frame))))
 
 
 def _transfer_arguments(reply: Reply) -> dict[str, Any]:

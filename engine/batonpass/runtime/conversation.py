@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from batonpass.core.log.events import Approval, Event, TurnStatus
-from batonpass.core.machine.decide import fold, initial
+from batonpass.core.machine.fold import apply, initial
 from batonpass.core.machine.state import State
 from batonpass.core.team.compiled import CompiledTeam
 from batonpass.stores.protocol import Store
@@ -31,13 +31,13 @@ class ConversationState:
 
 def snapshot(state: State) -> ConversationState:
     return ConversationState(
-        state.owner,
-        state.human,
-        state.turn,
-        None if state.status == "running" else state.status,
-        state.status == "running",
-        tuple(frame.agent for frame in state.frames.values() if not frame.children),
-        tuple(approval for _, _, approval in state.awaiting()),
+        owner=state.owner,
+        with_human=state.human,
+        turns=state.turn,
+        status=None if state.status == "running" else state.status,
+        running=state.status == "running",
+        active=tuple(frame.agent for frame in state.frames.values() if not frame.children),
+        approvals=tuple(waiting.approval for waiting in state.awaiting()),
     )
 
 
@@ -88,4 +88,4 @@ class Conversation:
         follows, events = await read_on(store, self.id, self.state)
         if not follows:
             self._reset()
-        self.extend(events, fold(self._team, self.state, events))
+        self.extend(events, apply(self.state, *events, rules=self._team.rules))

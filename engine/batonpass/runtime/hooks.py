@@ -1,67 +1,13 @@
-"""Code that runs around model calls, tools and transfers. Guardrails are written as hooks."""
+"""Finds the hooks that there are to call."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Iterable
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
 
-from batonpass.core.errors import BatonpassError, TeamError
-from batonpass.core.log.events import Event, Transferred
-from batonpass.core.messages import Reply, Request
-from batonpass.core.team.tools import ToolContext
+from batonpass.core.errors import TeamError
+from batonpass.core.team.hooks import Hooks, Later
 
 T = TypeVar("T")
-Later: TypeAlias = T | Awaitable[T]
-
-
-class Refuse(BatonpassError):
-    """Raise this in a hook to refuse what it was shown. The text is the reason given."""
-
-
-class Hooks:
-    """Override any of these, as plain or async methods. Returning None changes nothing."""
-
-    def before_model(
-        self, ctx: ToolContext[Any], request: Request
-    ) -> Later[Request | Reply | str | None]:
-        """Return another request, or a reply to use in the model's place.
-
-        `Refuse` stops the visit.
-        """
-        return None
-
-    def after_model(self, ctx: ToolContext[Any], reply: Reply) -> Later[Reply | str | None]:
-        """Return another reply. On `Refuse` the agent is asked once more, then stopped.
-
-        While any hook has this method, no text streams until it has passed.
-        """
-        return None
-
-    def before_tool(
-        self, ctx: ToolContext[Any], tool: str, arguments: dict[str, Any]
-    ) -> Later[dict[str, Any] | None]:
-        """Return other arguments, before any approval is asked. `Refuse` refuses the call."""
-        return None
-
-    def after_tool(self, ctx: ToolContext[Any], tool: str, result: str) -> Later[str | None]:
-        """Return another result. `Refuse` withholds it, and the call counts as failed."""
-        return None
-
-    def before_transfer(
-        self, ctx: ToolContext[Any], target: str, task: str | None
-    ) -> Later[Reply | None]:
-        """See a transfer that a model or a tool asks for, and return another `transfer(...)`.
-
-        `Refuse` refuses it.
-        """
-        return None
-
-    def after_transfer(self, ctx: ToolContext[Any], event: Transferred) -> Later[None]:
-        """See every transfer, once it is stored."""
-        return None
-
-    def on_event(self, ctx: ToolContext[Any], event: Event) -> Later[None]:
-        """See every event, once it is stored."""
-        return None
 
 
 class Chain:

@@ -1,27 +1,27 @@
 """Performs a model call: the request, the hooks around it, streaming, and reading the reply."""
 
 from collections.abc import Callable
-from functools import cache
 from types import NoneType
 
-from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
 from batonpass.core.errors import BatonpassError, ModelError
 from batonpass.core.fences import unfenced
+from batonpass.core.log.records import Native, Tokens
 from batonpass.core.machine import effects as fx
 from batonpass.core.machine.menu import MAX_CALLS, Menu, call_id, menu_for
 from batonpass.core.machine.state import Frame
-from batonpass.core.messages import Message, Model, Native, Reply, Request, Tokens
+from batonpass.core.messages import Message, Model, Reply, Request
 from batonpass.core.team.agent import Agent
 from batonpass.core.team.context import Summary
+from batonpass.core.team.hooks import Refuse
 from batonpass.core.team.limits import cost_of
-from batonpass.core.team.signature import schema_of
 from batonpass.core.text import MAX_MESSAGE, clean, clip, explain
 from batonpass.models.errors import MalformedCall
 from batonpass.runtime.call_checks import check_call, disabled_targets
-from batonpass.runtime.hooks import Refuse, resolved
+from batonpass.runtime.hooks import resolved
 from batonpass.runtime.publishing import streamer
+from batonpass.runtime.requests import agent_request, summary_request, system_text
 from batonpass.runtime.turn_context import TurnContext, is_failure, logger
 from batonpass.views.trimming import Overflow
 
@@ -60,18 +60,11 @@ async def _request(turn: TurnContext, agent: Agent, frame: Frame, menu: Menu) ->
     text = agent.instructions
     if not isinstance(text, str):
         text = clean(await resolved(text(turn.context(frame))))
-    if agent.output:
-        text = f"{text}\n\n{_output_instructions(agent.output)}".strip()
+    text = system_text(agent, text)
     system = turn.config.system.get(agent.name)
     if system is None or system.text != text:
         system = turn.config.system[agent.name] = Message("system", text)
-    shown, user_text = turn.conversation.views.show(agent, frame.id)
-    messages = [system, *shown] if text else [*shown]
-    conversation = turn.conversation.id
-    specs, targets = list(menu.specs), list(menu.targets)
-    return Request(
-        agent.name, messages, specs, targets, user_text, frame.task, agent.output, conversation
-    )
+    return agent_request(turn.conversation, agent, frame, menu, system)
 
 
 async def _summarise(
@@ -82,13 +75,7 @@ async def _summarise(
     overflow: Overflow,
     bill: fx.Bill,
 ) -> fx.SummaryWritten:
-    conversation = turn.conversation
-    request = Request(
-        agent.name,
-        [Message("system", policy.instructions), Message("user", overflow.text)],
-        user_text=conversation.views.show(agent, frame.id)[1],
-        conversation=conversation.id,
-    )
+    request = summary_request(turn.conversation, agent, frame, policy, overflow)
     # A hook's own reply is meant for the user, and must not replace the history.
     request, _ = await _before_model(turn, frame, request)
     reply = await _ask(turn, policy.model or turn.config.models[agent.name], request, bill, None)
@@ -141,7 +128,9 @@ async def _answer(
 
     answer = fx.ModelAnswered(frame.id, bill, clean(reply.text), native=_storable(reply.native))
     for index, written in enumerate(reply.calls):
-        answer.calls += (await check_call(turn, frame, menu, call_id(frame.asked, index), written),)
+        answer.calls += (
+            await check_call(turn, frame, menu, call_id(frame.model_call_seq, index), written),
+        )
     if agent.output and not reply.calls and answer.text.strip():
         answer.text = unfenced(answer.text)
         try:
@@ -207,9 +196,3 @@ def _charge(turn: TurnContext, bill: fx.Bill, usage: Tokens | None) -> None:
 
 def _storable(native: Native | None) -> Native | None:
     return native and Native(origin=native.origin, data=from_json(to_json(native.data)))
-
-
-@cache
-def _output_instructions(output: type[BaseModel]) -> str:
-    schema = to_json(schema_of(output)).decode()
-    return f"Your final answer must be only a JSON object that fits this schema:\n{schema}"

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 import anyio
 
 from batonpass.core.log import events as ev
-from batonpass.core.machine.moves import speaks
 from batonpass.core.machine.state import Frame
+from batonpass.core.machine.streaming import speaks
 from batonpass.core.team.tools import ToolContext
 from batonpass.core.text import clean
 from batonpass.runtime.turn_context import TurnContext, logger

@@ -11,6 +11,8 @@ from pydantic import BaseModel
 
 from batonpass.core.errors import BatonpassError
 from batonpass.core.log import events as ev
+from batonpass.core.log.nesting import Nesting
+from batonpass.core.notebook import Drawable
 from batonpass.core.team.compiled import CompiledTeam
 
 
@@ -40,14 +42,14 @@ def usage_of(events: Iterable[ev.Event], by_agent: bool = True) -> Usage:
     known = bool(used) or not calls
     agents = dict.fromkeys(event.agent for event in relevant) if by_agent else {}
     return Usage(
-        calls,
-        sum(tokens.input for tokens in used) if known else None,
-        sum(tokens.output for tokens in used) if known else None,
-        sum(tokens.cached for tokens in used) if known else None,
-        sum(tokens.cache_write for tokens in used) if known else None,
-        sum(costs) if costs or not calls else None,
-        calls - len(used),
-        {name: usage_of((e for e in relevant if e.agent == name), False) for name in agents},
+        model_calls=calls,
+        input_tokens=sum(tokens.input for tokens in used) if known else None,
+        output_tokens=sum(tokens.output for tokens in used) if known else None,
+        cached_tokens=sum(tokens.cached for tokens in used) if known else None,
+        cache_write_tokens=sum(tokens.cache_write for tokens in used) if known else None,
+        cost=sum(costs) if costs or not calls else None,
+        unreported=calls - len(used),
+        by_agent={n: usage_of((e for e in relevant if e.agent == n), False) for n in agents},
     )
 
 
@@ -56,18 +58,15 @@ def trace_of(events: Sequence[ev.Event]) -> list[str]:
     steps: list[Any] = []
     lanes: dict[int, list[Any]] = {}  # by frame, the steps of the parallel branch that it is in
     forks: dict[int, list[list[Any]]] = {}  # by frame, the branches that it waits for
-    callers: dict[int, int] = {}
+    nesting = Nesting()
     for event in events:
+        nesting.add(event)
         lane = lanes.get(event.frame, steps)
         lane += [] if lane else [event.agent]
         if lane[-1] is forks.get(event.frame) and _goes_on(event):
             lane.append(event.agent)
             del forks[event.frame]
         if event.type == "transferred":
-            if event.kind in ("delegation", "branch"):
-                callers[event.seq] = event.frame
-            elif event.frame in callers:
-                callers[event.seq] = callers[event.frame]
             if event.parallel:
                 if event.frame not in forks:
                     forks[event.frame] = []
@@ -77,7 +76,7 @@ def trace_of(events: Sequence[ev.Event]) -> list[str]:
             lanes[event.seq] = lane
             if event.position is None:
                 break  # The returns that follow only tidy up.
-        elif event.type == "returned" and lane is lanes.get(callers.get(event.frame, 0), steps):
+        elif event.type == "returned" and lane is lanes.get(nesting.caller(event.frame), steps):
             lane += [] if lane[-1] == event.target else [event.target]
         elif event.type == "replied" or event.type == "human_replied":
             lane.append("user")
@@ -98,7 +97,7 @@ def _spell(steps: list[Any]) -> list[str]:
 
 
 @dataclass(frozen=True)
-class Result:
+class Result(Drawable):
     """One turn: how it ended, what the user was told, and who gets the next message.
 
     `output` is the reply as its author's `output` type. `reason` says why a turn that is
@@ -137,15 +136,15 @@ def result_of(team: CompiledTeam, conversation: str, events: list[ev.Event]) -> 
                 output = team.output(event.author, event.text)
             break
     return Result(
-        ended.status,
-        ended.reason,
-        reply,
-        output,
-        replied_by,
-        ended.owner,
-        conversation,
-        list(ended.approvals),
-        list(events),
+        status=ended.status,
+        reason=ended.reason,
+        reply=reply,
+        output=output,
+        replied_by=replied_by,
+        owner=ended.owner,
+        conversation=conversation,
+        approvals=list(ended.approvals),
+        events=list(events),
     )
 
 

@@ -13,16 +13,17 @@ from batonpass.core.machine.draft import UNKNOWN
 from batonpass.core.machine.effects import ToolReturned
 from batonpass.core.machine.state import Frame
 from batonpass.core.messages import Reply
+from batonpass.core.team.hooks import Refuse
 from batonpass.core.team.tools import Tool
 from batonpass.core.text import clip
 from batonpass.runtime.call_checks import check_tool_transfer
-from batonpass.runtime.hooks import Refuse, resolved
+from batonpass.runtime.hooks import resolved
 from batonpass.runtime.turn_context import TurnContext, is_failure, logger
 
 
 async def call_tool(turn: TurnContext, frame: Frame, call: Call) -> ToolReturned:
     """Never raises an ordinary exception: whatever goes wrong is the call's result."""
-    tool = turn.config.team.agents[frame.agent]._tools[call.name]
+    tool = turn.config.team.tools_of(frame.agent)[call.name]
     report = ToolReturned(frame.id, call.id, "unknown", UNKNOWN)
     if tool.timeout is None:
         await _run(turn, frame, tool, call, report)

@@ -26,8 +26,8 @@ CLOSING_SECONDS = 10
 
 
 class Turn:
-    def __init__(self, turn: TurnContext, store: Store, lease: Lease) -> None:
-        self._turn = turn
+    def __init__(self, context: TurnContext, store: Store, lease: Lease) -> None:
+        self._context = context
         self._store = store
         self._lease = lease
         self._running: set[fx.Effect] = set()
@@ -36,7 +36,7 @@ class Turn:
 
     async def play(self, command: Command, message_id: str | None, stop: anyio.CancelScope) -> None:
         """Play the turn to its end, which is `cancelled` if `stop` or the caller cancels it."""
-        conversation = self._turn.conversation
+        conversation = self._context.conversation
         before = conversation.state.seq
         try:
             with stop:
@@ -57,13 +57,12 @@ class Turn:
             raise StoreError("The store did not answer in time to close the cancelled turn.")
 
     async def _loop(self, command: Command, message_id: str | None) -> None:
-        backend = anyio.lowlevel.current_token().backend_class
         try:
             async with AsyncExitStack() as stack:
                 await self._commit(command, message_id)
-                while effects := pending(self._turn.conversation.state):
-                    await backend.checkpoint_if_cancelled()
-                    await self._commit(await self._next_report(effects, stack))
+                while effects := pending(self._context.conversation.state):
+                    await anyio.lowlevel.checkpoint_if_cancelled()
+                    await self._commit(await self._next_result(effects, stack))
         except BaseExceptionGroup as group:
             error = sole(group)
             raise error from error.__cause__
@@ -71,14 +70,14 @@ class Turn:
     async def _commit(
         self, input: Command | fx.EffectResult, message_id: str | None = None
     ) -> None:
-        team, state = self._turn.config.team, self._turn.conversation.state
+        team, state = self._context.config.team, self._context.conversation.state
         self._appending = decision = decide(team, state, input, time.time(), message_id)
         await self._lease.append(decision.events)
         await self._adopt(decision)
 
     async def _adopt(self, decision: Decision) -> None:
         """Make a stored decision the present state, and tell the stream and the hooks."""
-        turn, hooks, self._appending = self._turn, self._turn.config.hooks, None
+        turn, hooks, self._appending = self._context, self._context.config.hooks, None
         turn.conversation.extend(decision.events, decision.state)
         if decision.cause:
             logger.error("A pattern raised.", exc_info=decision.cause)
@@ -91,7 +90,7 @@ class Turn:
             await anyio.lowlevel.cancel_shielded_checkpoint()
 
     async def _close_cancelled(self, before: int) -> None:
-        conversation = self._turn.conversation
+        conversation = self._context.conversation
         with anyio.move_on_after(CLOSING_SECONDS, shield=True):
             if decision := self._appending:  # It may have been stored, or not.
                 stored = await self._store.read(conversation.id, conversation.state.seq)
@@ -100,7 +99,7 @@ class Turn:
             if conversation.state.status == "running" and conversation.state.seq > before:
                 await self._commit(fx.Interrupted())
 
-    async def _next_report(
+    async def _next_result(
         self, effects: list[fx.Effect], stack: AsyncExitStack
     ) -> fx.EffectResult:
         """Start what is newly due, and wait for the first result."""
@@ -117,15 +116,15 @@ class Turn:
             if effect not in self._running:
                 self._running.add(effect)
                 self._tasks.start_soon(self._perform_and_send, effect)
-        effect, report = await self._receive.receive()
+        effect, result = await self._receive.receive()
         self._running.remove(effect)
-        return report
+        return result
 
     async def _perform_and_send(self, effect: fx.Effect) -> None:
         self._send.send_nowait((effect, await self._perform(effect)))
 
     async def _perform(self, effect: fx.Effect) -> fx.EffectResult:
-        turn, state = self._turn, self._turn.conversation.state
+        turn, state = self._context, self._context.conversation.state
         frame = state.frames[effect.frame]
         work = (
             call_tool(turn, frame, frame.calls[effect.call].call)

@@ -12,6 +12,7 @@ from batonpass.core.log import events as ev
 from batonpass.core.machine.state import Frame
 from batonpass.core.messages import Message, Model
 from batonpass.core.team.compiled import CompiledTeam
+from batonpass.core.team.context import Summary
 from batonpass.core.team.limits import Price
 from batonpass.core.team.tools import ToolContext
 from batonpass.runtime.conversation import Conversation
@@ -36,8 +37,15 @@ class RunnerConfig:
     models: Mapping[str, Model]
     prices: Mapping[str, Price]
     hooks: Chain
-    # Each agent's last instructions, kept so that a model can reuse their wire form.
+    deps_factory: Callable[[str], Any] | None
     system: dict[str, Message] = field(default_factory=dict)
+    """Each agent's last instructions, kept so that a model can reuse their wire form."""
+
+    def all_models(self) -> list[Model]:
+        """The agents' models and those that write summaries, each once."""
+        policies = [agent.context for agent in self.team.agents.values()]
+        summarisers = [p.model for p in policies if isinstance(p, Summary) and p.model]
+        return list({id(model): model for model in (*self.models.values(), *summarisers)}.values())
 
 
 @dataclass(slots=True)
@@ -46,8 +54,10 @@ class TurnContext:
     conversation: Conversation
     deps: Any
     publish: Callable[[ev.Event], None] | None
-    cause: BaseException | None = None  # the last exception behind a failure
-    streamed: str = ""  # what the latest model call has streamed to the user
+    cause: BaseException | None = None
+    """The last exception behind a failure."""
+    streamed: str = ""
+    """What the latest model call has streamed to the user."""
 
     def context(self, frame: Frame, call: str = "") -> ToolContext[Any]:
         conversation = self.conversation

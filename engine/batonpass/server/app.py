@@ -14,7 +14,7 @@ from starlette.staticfiles import StaticFiles
 
 from batonpass.core.errors import BatonpassError, TeamError
 from batonpass.diagrams import team_graph
-from batonpass.runtime.runner import Runner
+from batonpass.runtime.runner import Runner, config_of
 from batonpass.server.access import Access, Guard
 from batonpass.server.errors import error_response
 from batonpass.server.openai.completions import Completions
@@ -55,7 +55,7 @@ def create_app(
 
     async def team(request: Request) -> Response:
         access.admit_operator(request)
-        owners = list(dict.fromkeys(seat.name for seat in runner._team.owners.values()))
+        owners = list(dict.fromkeys(seat.name for seat in config_of(runner).team.owners.values()))
         return json_response(
             {"name": runner.team.name, "graph": team_graph(runner), "owners": owners}
         )

@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from batonpass.core.log.commands import Send
-from batonpass.core.messages import Attachment
+from batonpass.core.log.records import Attachment
 from batonpass.core.text import MAX_ATTACHMENTS, MAX_MESSAGE, explain
 
 MAX_BODY = 32_000_000  # the largest message that the engine takes, with its attachments

@@ -16,14 +16,16 @@ from starlette.routing import Route
 
 from batonpass.core.errors import CommandRefused, StoreError, suggest
 from batonpass.core.log.commands import Command, Send
-from batonpass.core.log.events import Event
+from batonpass.core.log.events import Event, LiveEvent
+from batonpass.core.machine.streaming import plain_speakers
+from batonpass.runtime.player import checked_id
 from batonpass.runtime.result import Result
-from batonpass.runtime.runner import _id
+from batonpass.runtime.runner import config_of
 from batonpass.server import sse
 from batonpass.server.access import Access, new_chat_id
 from batonpass.server.bodies import MAX_FILES, check_message, invalid, read_object, whole_number
 from batonpass.server.errors import describe
-from batonpass.server.public import plain_speakers, public_event, public_result
+from batonpass.server.public import public_event, public_result
 from batonpass.server.shown import RecentRequests, shown
 from batonpass.server.turns import Turns, detached
 from batonpass.stores.protocol import INDEX_PREFIX, ConversationInfo
@@ -43,7 +45,7 @@ class Conversations:
         self._runner = turns.runner
         self._access = access
         self._recent = recent
-        self._speakers = plain_speakers(turns.runner._team)
+        self._speakers = plain_speakers(config_of(turns.runner).team)
 
     def routes(self) -> list[Route]:
         one = "/conversations/{id:path}"
@@ -86,7 +88,7 @@ class Conversations:
         self._access.admit_operator(request)
         id, seq = _conversation(request), whole_number("seq", request.path_params["seq"])
         log = await self._runner.events(id)
-        return json_response(shown(self._runner._team, self._recent, id, log, seq))
+        return json_response(shown(config_of(self._runner).team, self._recent, id, log, seq))
 
     async def listing(self, request: Request) -> Response:
         self._access.admit_operator(request)
@@ -137,7 +139,7 @@ class Conversations:
 
     def _line(self, event: Event, operator: bool) -> str:
         value = event if operator else public_event(event, self._speakers)
-        return sse.data(value, None if event.type == "text_delta" else event.seq) if value else ""
+        return sse.data(value, None if isinstance(event, LiveEvent) else event.seq) if value else ""
 
     async def _row(self, row: ConversationInfo) -> dict[str, Any]:
         tail: Sequence[Event]
@@ -169,7 +171,7 @@ def checked_conversation(id: str) -> str:
 
 def _checked(id: str, what: str) -> str:
     try:
-        return _id(id, what)
+        return checked_id(id, what)
     except CommandRefused as error:
         raise HTTPException(400, str(error)) from None
 

@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 from starlette.exceptions import HTTPException
 
 from batonpass.core.log.events import Event
-from batonpass.core.machine.decide import initial
+from batonpass.core.machine.fold import apply
 from batonpass.core.machine.menu import menu_for
-from batonpass.core.machine.state import Frame, apply
+from batonpass.core.machine.state import Frame
 from batonpass.core.messages import Message, Request
 from batonpass.core.team.compiled import CompiledTeam
 from batonpass.core.team.context import Summary
+from batonpass.core.team.hooks import Hooks
 from batonpass.core.team.tools import ToolContext
-from batonpass.runtime.hooks import Hooks
-from batonpass.runtime.model_call import _output_instructions
-from batonpass.views.view import Views
+from batonpass.runtime.conversation import Conversation
+from batonpass.runtime.requests import agent_request, summary_request, system_text
 
 MAX_CALLS = 500
 MAX_CHARACTERS = 50_000_000
@@ -58,10 +58,12 @@ def shown(
 ) -> dict[str, Any]:
     if not 0 < seq <= len(log) or (called := log[seq - 1]).type != "model_called":
         raise HTTPException(404, f"Event {seq} of this conversation is not a model call.")
-    frame = apply(initial(team), *log[:seq]).frames[called.frame]
+    past = Conversation(conversation, team)
+    past.extend(log[:seq], apply(past.state, *log[:seq]))
+    frame = past.state.frames[called.frame]
     ends = (e.at for e in log[seq:] if e.frame == frame.id or e.type in ("resumed", "turn_ended"))
     sent = recent.find(conversation, frame, called.at, next(ends, math.inf))
-    request = sent or _rebuild(team, frame, log[:seq])
+    request = sent or _rebuild(team, past, frame)
     return {
         "agent": frame.agent,
         "rebuilt": sent is None,
@@ -79,24 +81,17 @@ def shown(
     }
 
 
-def _rebuild(team: CompiledTeam, frame: Frame, log: Sequence[Event]) -> Request:
+def _rebuild(team: CompiledTeam, past: Conversation, frame: Frame) -> Request:
     """None of the user's hooks or instruction functions runs for this: they may have effects."""
     seat = team.seats.get(frame.position.path)
     if seat is None or (agent := seat.agent) is None or agent.name != frame.agent:
         raise HTTPException(410, f"The team no longer has {frame.agent!r} in that place.")
-    views = Views()
-    for event in log:
-        views.add(event)
     policy = agent.context
-    if isinstance(policy, Summary) and (overflow := views.overflow(agent, policy, frame.id)):
-        asked = [Message("system", policy.instructions), Message("user", overflow.text)]
-        return Request(agent.name, asked)
-    text = agent.instructions if isinstance(agent.instructions, str) else COMPUTED
-    if agent.output:
-        text = f"{text}\n\n{_output_instructions(agent.output)}".strip()
-    system = [Message("system", text)] if text else []
-    messages = [*system, *views.show(agent, frame.id)[0]]
-    return Request(agent.name, messages, list(menu_for(seat, frame).specs))
+    if isinstance(policy, Summary) and (overflow := past.views.overflow(agent, policy, frame.id)):
+        return summary_request(past, agent, frame, policy, overflow)
+    instructions = agent.instructions if isinstance(agent.instructions, str) else COMPUTED
+    system = Message("system", system_text(agent, instructions))
+    return agent_request(past, agent, frame, menu_for(seat, frame), system)
 
 
 def _size(message: Message) -> int:

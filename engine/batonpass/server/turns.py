@@ -9,7 +9,7 @@ from anyio.streams.memory import MemoryObjectSendStream
 from starlette.exceptions import HTTPException
 
 from batonpass.core.log.commands import Command
-from batonpass.core.log.events import Event
+from batonpass.core.log.events import Event, LiveEvent
 from batonpass.runtime.result import Result
 from batonpass.runtime.runner import Runner
 from batonpass.runtime.turn import CLOSING_SECONDS
@@ -120,4 +120,4 @@ class Turns:
 
 def _follows(event: Event) -> int:
     """The `seq` of the stored event that comes before this one."""
-    return event.seq if event.type == "text_delta" else event.seq - 1
+    return event.seq if isinstance(event, LiveEvent) else event.seq - 1

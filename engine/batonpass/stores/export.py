@@ -7,7 +7,8 @@ from pydantic import BaseModel, Field
 
 from batonpass.core.errors import StoreError
 from batonpass.core.log.events import Event
-from batonpass.core.machine.state import State, record
+from batonpass.core.machine.fold import fold
+from batonpass.core.machine.state import State
 from batonpass.core.text import explain
 from batonpass.stores.format import EVENT_VERSION, check_id, check_version, decode, encode
 from batonpass.stores.protocol import WAIT_SECONDS, Store
@@ -75,7 +76,7 @@ def _parse(text: str) -> tuple[str, list[Event]]:
     for number, line in lines[1:]:
         try:
             events.append(decode(line))
-            record(state, events[-1])
+            fold(state, events[-1])
         except ValueError as error:
             problem = explain(error)
             raise StoreError(f"Line {number} of the export is not an event: {problem}") from None

@@ -10,7 +10,7 @@ from contextlib import asynccontextmanager
 from typing import Protocol
 
 from batonpass.core.log.events import Event, TurnEnded
-from batonpass.core.messages import Record
+from batonpass.core.log.records import Record
 from batonpass.stores.protocol import INDEX_PREFIX, WAIT_SECONDS, Store
 
 CLAIM = "claimed"

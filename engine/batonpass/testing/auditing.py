@@ -7,7 +7,9 @@ from typing import Any
 from pydantic_core import to_json
 
 from batonpass.core.errors import StoreError
-from batonpass.core.log.events import BaseEvent, Event
+from batonpass.core.log.events import BaseEvent, Event, LiveEvent
+from batonpass.core.machine.fold import observe
+from batonpass.core.machine.state import State
 from batonpass.core.team.rules import Broken, Rule, checked_rules, step
 from batonpass.core.text import clip, explain
 from batonpass.stores.export import _Stamp
@@ -37,17 +39,15 @@ def audit(events: Iterable[Exported], rules: Rules) -> list[Violation]:
     start: a rule knows nothing of what came before the first item.
     """
     watched = as_rules(rules)
-    states = [rule.start for rule in watched]
-    found = []
+    start = tuple(rule.start for rule in watched)
+    state, found = State(rules=start), []
     for event in _read(events):
         if event.seq == 1:
-            states = [rule.start for rule in watched]
-        for index, rule in enumerate(watched):
-            after = step(rule, states[index], event)
-            if isinstance(after, Broken):
-                found.append(Violation(rule.name, event, after.message))
-            else:
-                states[index] = after
+            state = State(rules=start)
+        for rule, before in zip(watched, state.rules, strict=True):
+            if isinstance(verdict := step(rule, before, event), Broken):
+                found.append(Violation(rule.name, event, verdict.message))
+        observe(state, event, watched)
     return found
 
 
@@ -68,7 +68,7 @@ def _read(items: Iterable[Exported]) -> Iterator[Event]:
         except ValueError as error:
             why = clip(explain(error), 300)
             raise StoreError(f"Item {number} of the log is not an event ({why}).") from None
-        if event and event.type != "text_delta":
+        if event and not isinstance(event, LiveEvent):
             yield event
 
 

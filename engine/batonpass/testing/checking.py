@@ -9,7 +9,7 @@ from typing import Any
 
 from batonpass.core.errors import TeamError, suggest
 from batonpass.core.team.rules import Rule
-from batonpass.runtime.runner import Runner
+from batonpass.runtime.runner import Runner, config_of
 from batonpass.testing.auditing import Rules, as_rules, audit
 from batonpass.testing.proof.choices import Choices
 from batonpass.testing.proof.pattern_probe import Endless, PatternProbes
@@ -53,7 +53,7 @@ def check(
         progress: Called now and then with the number of states so far.
     """
     runner, watched = as_runner(runner), as_rules(rules)
-    team = runner._team
+    team = config_of(runner).team
     team.check_rules(watched)
     agents = [*team.agents, *team.humans]
     tools = list(team.tools)
@@ -110,7 +110,7 @@ class _Proof:
         self._least_calls, self._max_states, self._progress = least_calls, max_states, progress
         self._probes = {rule: RuleProbe(rule) for rule in (*runner.rules, *self._rules)}
         self._custom = [probe for probe in self._probes.values() if not probe.built_in]
-        self._patterns = PatternProbes(runner._team, Choices())
+        self._patterns = PatternProbes(config_of(runner).team, Choices())
         self.doubts: list[str] = []
         self.counterexample: Counterexample | None = None
         self.unconfirmed: Counterexample | None = None
@@ -145,7 +145,9 @@ class _Proof:
 
     def _plan(self, plain: bool) -> Plan:
         probes = list(self._probes.values())
-        return plan_for(self._runner._team, probes, plain, self._patterns.joins, self._least_calls)
+        return plan_for(
+            config_of(self._runner).team, probes, plain, self._patterns.joins, self._least_calls
+        )
 
     def _until_settled(self, plain: bool) -> None:
         done = None

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from batonpass.core.errors import BatonpassError, ModelError, TeamError, needs_extra, suggest
 from batonpass.core.messages import Reply
-from batonpass.runtime.hooks import Refuse
-from batonpass.runtime.runner import Runner
+from batonpass.core.team.hooks import Refuse
+from batonpass.runtime.runner import Runner, config_of
 from batonpass.testing.auditing import Rules, Violation, as_rules, audit
 from batonpass.testing.invariants import violations
 from batonpass.testing.simulation.shrinking import Found, shrink
@@ -67,8 +67,8 @@ def fuzz(
         from batonpass.testing.strategies import _pick
 
     runner, watched = as_runner(runner), as_rules(rules)
-    runner._team.check_rules(watched)
-    tools = list(runner._team.tools)
+    config_of(runner).team.check_rules(watched)
+    tools = list(config_of(runner).team.tools)
     real = _real_tools(real_tools, tools)
     if not all(isinstance(count, int) and count > 0 for count in (examples, steps)):
         raise TeamError(f"examples and steps must be 1 or more, not {examples!r} and {steps!r}.")
@@ -137,7 +137,7 @@ def _possible(stepped: SteppedRunner, real: Collection[str], give_back_to: bool)
             name = open.call.name
             step = Step("succeed", name, nth=calls_of(state, name, open.phase).index(open))
             if open.phase == "running" and stepped.running:
-                declared = () if name in real else team.agents[frame.agent]._tools[name].transfers
+                declared = () if name in real else team.tools_of(frame.agent)[name].transfers
                 usual += [step, *(replace(step, do="transfer", to=to) for to in declared)]
                 upsets += [replace(step, do="fail")] * 3
             elif open.phase == "awaiting" and not stepped.running:
@@ -164,7 +164,7 @@ def _play(
     reply: Reply | Exception | None = None
     if step.do == "answer":
         mishaps = ["none"] * USUAL * 2 + ["fail", "stop"]
-        mishaps += ["refuse"] * bool(runner._config.hooks.after_model)
+        mishaps += ["refuse"] * bool(config_of(runner).hooks.after_model)
         mishap = _pick(data.draw, mishaps)
         if mishap in ("fail", "stop"):
             reply = (

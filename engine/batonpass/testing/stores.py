@@ -8,7 +8,8 @@ import anyio
 from batonpass.core.errors import CommandRefused, ConversationBusy, needs_extra
 from batonpass.core.log import events as ev
 from batonpass.core.log.commands import Approve
-from batonpass.core.messages import Attachment, Native, Tokens, call
+from batonpass.core.log.records import Attachment, Native, Tokens
+from batonpass.core.messages import call
 from batonpass.core.team.agent import Agent
 from batonpass.core.team.tools import tool
 from batonpass.runtime.runner import Runner

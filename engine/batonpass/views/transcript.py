@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from batonpass.core.log import events as ev
-from batonpass.core.machine.moves import no_answer
+from batonpass.core.log.nesting import Delegations, delegations_after, will_return
+from batonpass.core.machine.visits import no_answer
 from batonpass.core.messages import Message
 from batonpass.views import wording
 
@@ -21,23 +22,31 @@ class Occasion(NamedTuple):
 
     said: tuple[Message, ...] = ()
     seq: int = 0
-    start: int = 0  # index of the first entry after it
-    retried: int = 0  # seq of the `resumed` by which they try again
+    start: int = 0
+    """The index of the first entry after it."""
+    retried: int = 0
+    """The `seq` of the `resumed` by which they try again, or 0."""
 
 
 @dataclass(slots=True, eq=False)
 class FrameInfo:
     """What a view needs to know of a frame."""
 
-    start: int  # index of the first entry made after it opened
+    start: int
+    """The index of the first entry made after it opened."""
     occasion: Occasion
-    transfer: ev.Transferred | None = None  # what opened it, unless a turn began with it
+    transfer: ev.Transferred | None = None
+    """What opened it, unless a turn began with it."""
+    delegations: Delegations = ()
     caller: FrameInfo | None = None
-    callers: tuple[str, ...] = ()  # they get the outcome as a result, and nothing else
-    scope: ev.Transferred | None = None  # the isolated call that it lies in
+    callers: tuple[str, ...] = ()
+    """The agents who get its outcome as a call's result, and see nothing else of it."""
+    scope: ev.Transferred | None = None
+    """The isolated call that it lies in."""
     scope_start: int = 0
-    lanes: tuple[tuple[int, int], ...] = ()  # each parallel branch that it lies in, by its fork
-    owes: tuple[str, ...] = ()  # the calls that wait for it
+    """The index of that call's first entry."""
+    lanes: tuple[tuple[int, int], ...] = ()
+    """Each parallel branch that it lies in: the `seq` of what forked, and of the branch."""
 
 
 NOWHERE = FrameInfo(0, Occasion())
@@ -48,10 +57,13 @@ class Entry:
     events: Sequence[ev.Event]
     info: FrameInfo
     agent: str | None = None
+    """Who made it. They are shown `own`."""
     _own: tuple[Message, ...] = ()
     others: tuple[Message, ...] = ()
+    """How it reads to other agents, unless they are in `hidden`."""
     hidden: tuple[str, ...] = ()
-    public: bool = False  # the user wrote it or was sent it
+    public: bool = False
+    """Whether the user wrote it or was sent it."""
     from_user: bool = False
     batch: _Batch | None = None
 
@@ -95,7 +107,7 @@ class Transcript:
                 own = (Message("assistant", event.text, native=event.native),)
                 self.entries.append(Entry((event,), info, event.agent, own))
             case "tool_started":
-                self._acted.update(info.owes)
+                self._acted.update([sent.call for sent in info.delegations if sent.call])
             case "tool_finished" if event.transfer:
                 self._batches[event.call].events.append(event)
             case "tool_finished":
@@ -130,8 +142,7 @@ class Transcript:
                 self.frames.clear()
 
     def _transferred(self, event: ev.Transferred, source: FrameInfo) -> None:
-        returns = event.kind in ("delegation", "branch")
-        if not returns:
+        if not will_return(event):
             self._result(event, event.call, f"Transferred to {event.target}.")
         if event.answer:
             said = wording.words(f"{event.source} answered", event.answer)
@@ -140,17 +151,21 @@ class Transcript:
         if not event.position or not event.frame:
             return
         start = len(self.entries) + 1
-        call = event.call if returns else None
-        fork = self._batches[call].reply.seq if call else event.frame
+        delegations = delegations_after(event, source.delegations)
+        lanes = source.lanes
+        if event.parallel:
+            fork = self._batches[event.call].reply.seq if event.call else event.frame
+            lanes = (*lanes, (fork, event.seq))
         self.frames[event.seq] = self.received[event.target] = info = FrameInfo(
-            start,
-            self._occasion,
-            event,
-            source if returns else source.caller,
-            (*source.callers, event.source) if event.kind == "delegation" else source.callers,
-            *((event, start) if event.isolated else (source.scope, source.scope_start)),
-            (*source.lanes, (fork, event.seq)) if event.parallel else source.lanes,
-            (*source.owes, call) if call else source.owes,
+            start=start,
+            occasion=self._occasion,
+            transfer=event,
+            delegations=delegations,
+            caller=self.frames[delegations[-1].frame] if delegations else None,
+            callers=tuple([sent.source for sent in delegations if sent.kind == "delegation"]),
+            scope=event if event.isolated else source.scope,
+            scope_start=start if event.isolated else source.scope_start,
+            lanes=lanes,
         )
         receiver = None if event.position.branches else event.target
         self.entries.append(Entry((event,), info, receiver, wording.arrival(event)))
@@ -186,5 +201,7 @@ class Transcript:
         if len(batch.results) == len(reply.calls):
             info = self.frames[reply.frame]
             said = wording.words(f"{reply.agent} said", reply.text) if reply.text else ()
-            entry = Entry(batch.events, info, reply.agent, (), said, info.callers, batch=batch)
+            entry = Entry(
+                batch.events, info, reply.agent, others=said, hidden=info.callers, batch=batch
+            )
             self.entries.append(entry)

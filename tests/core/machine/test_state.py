@@ -1,7 +1,8 @@
 import pytest
 
 import batonpass as bp
-from batonpass.core.machine.state import State, apply, pending
+from batonpass.core.machine.fold import apply
+from batonpass.core.machine.state import State, pending
 from batonpass_patterns import Parallel, Supervisor
 from tests.support.play import OPERATOR, A, B, C, Play, recorder
 

@@ -12,7 +12,7 @@ import anyio
 import pytest
 
 from batonpass import Agent, FunctionModel, ModelReplied, Runner, SQLiteStore, StoreError
-from batonpass.core.messages import Native
+from batonpass.core.log.records import Native
 from batonpass.stores.sql import sqlite_file
 from tests.stores import children
 from tests.stores.children import child, desk, exit_code

@@ -7,6 +7,7 @@ import sys
 from dataclasses import replace
 from typing import Annotated
 
+import anyio
 import pytest
 from pydantic import AfterValidator, BaseModel
 
@@ -75,7 +76,7 @@ def test_no_code_of_the_users_is_called_and_nothing_is_stored():
     solo = agent("solo", "verify", refund, instructions=never_called, context=never_called)
     subject = runner(solo, hooks=[Everything()], deps_factory=never_called)
     assert check(subject, [VERIFIED]).counterexample
-    assert subject.store._logs == {}
+    assert anyio.run(subject.store.conversations) == []
 
 
 @pytest.mark.anyio

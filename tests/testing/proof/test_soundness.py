@@ -6,13 +6,14 @@ PROOF_SEEDS=500 tries that many teams.
 import os
 import random
 from dataclasses import fields, replace
-from itertools import count
+from itertools import count, islice
 
 import pytest
 
 from batonpass import Human, Limits, Member, TeamError
 from batonpass.core.machine.state import Frame, OpenCall, State
 from batonpass.rules import Broken, Rule, at_most, never_transfer, only_after, only_replies
+from batonpass.runtime.runner import config_of
 from batonpass.testing import FuzzFailure, check, checking, fuzz
 from batonpass.testing.proof.options import Options
 from batonpass.testing.proof.replies import Replies
@@ -63,7 +64,7 @@ def make_team(rng, size):
 
 def built_in_rule(rng, team):
     agents = list(team.agents)
-    tools = sorted({name for member in team.agents.values() for name in member._tools})
+    tools = sorted({tool.name for member in team.agents.values() for tool in member.tools})
     makers = [
         lambda: never_transfer(rng.choice(agents), rng.choice(agents)),
         lambda: only_replies(*rng.sample(agents, max(len(agents) - 1, 1))),
@@ -112,17 +113,21 @@ def make_runner(rng, size):
         except TeamError:
             continue
         return subject.replace(
-            rules=[built_in_rule(rng, subject._team) for _ in range(rng.randint(0, 2))],
+            rules=[built_in_rule(rng, config_of(subject).team) for _ in range(rng.randint(0, 2))],
             limits=rng.choice([Limits(), Limits(5, 3, 4, 3)]),
         )
 
 
-@pytest.mark.parametrize("seed", range(SEEDS or 5))
-def test_whatever_fuzz_can_break_check_never_calls_proved(seed):
+def test_whatever_fuzz_can_break_check_never_calls_proved():
+    proofs = [fuzz_what_is_proved(seed) for seed in range(SEEDS or 5)]
+    assert sum(proofs) >= len(proofs)
+
+
+def fuzz_what_is_proved(seed):
     rng = random.Random(seed)
     subject = make_runner(rng, rng.randint(2, 4))
-    rules = [built_in_rule(rng, subject._team) for _ in range(6)]
-    rules += [own_rule(rng, subject._team) for _ in range(3 if SEEDS else 1)]
+    rules = [built_in_rule(rng, config_of(subject).team) for _ in range(6)]
+    rules += [own_rule(rng, config_of(subject).team) for _ in range(3 if SEEDS else 1)]
     options = {"give_back_to": rng.random() < 0.3}
     proved = [
         rule
@@ -130,6 +135,7 @@ def test_whatever_fuzz_can_break_check_never_calls_proved(seed):
         if check(subject, [rule], max_states=600 if SEEDS else 300, **options).ok
     ]
     fuzz(subject, proved, examples=60 if SEEDS else 10, seed=seed, **options)
+    return len(proved)
 
 
 def test_fuzz_is_strong_enough_to_catch_a_false_proof():
@@ -137,7 +143,7 @@ def test_fuzz_is_strong_enough_to_catch_a_false_proof():
     for seed in range(6):
         rng = random.Random(seed)
         subject = make_runner(rng, 2)
-        rules = [built_in_rule(rng, subject._team) for _ in range(6)]
+        rules = [built_in_rule(rng, config_of(subject).team) for _ in range(6)]
         if broken := [rule for rule in rules if check(subject, [rule]).counterexample]:
             caught += 1
             with pytest.raises(FuzzFailure):
@@ -162,30 +168,39 @@ def unreduced(subject, rule, monkeypatch):
         return check(subject, [disguised], max_states=2500 if SEEDS else 500)
 
 
-@pytest.mark.parametrize("seed", range(SEEDS or 5))
-def test_reductions_lose_no_violation_and_reach_the_same(seed, monkeypatch):
+def test_reductions_lose_no_violation_and_reach_the_same(monkeypatch):
+    compared = [compare_with_unreduced(seed, monkeypatch) for seed in range(SEEDS or 5)]
+    assert sum(compared) >= 0.8 * len(compared)
+
+
+def compare_with_unreduced(seed, monkeypatch):
     rng = random.Random(seed)
     subject = make_runner(rng, rng.randint(2, 3)).replace(limits=Limits())
-    candidates = [rng.choice([built_in_rule, own_rule])(rng, subject._team) for _ in range(8)]
+    candidates = [
+        rng.choice([built_in_rule, own_rule])(rng, config_of(subject).team) for _ in range(8)
+    ]
     reports = (
         (rule, check(subject, [rule], max_states=600 if SEEDS else 300)) for rule in candidates
     )
     proofs = ((rule, report) for rule, report in reports if report.ok)
-    for _, (rule, reduced) in zip(range(2 if SEEDS else 1), proofs, strict=False):
+    chosen = list(islice(proofs, 2 if SEEDS else 1))
+    for rule, reduced in chosen:
         full = unreduced(subject, rule, monkeypatch)
         assert not full.counterexample and not full.unconfirmed
         assert set(reduced.unreached) <= set(full.unreached)
         assert full.unreached == reduced.unreached or not full.exhaustive
+    return len(chosen)
 
 
 def test_every_part_of_the_state_is_accounted_for():
     """A new field must go in `fingerprint`, or be shown not to matter, before it is listed here."""
-    kept = """status owner human home frames rules position queue parent sent depth call parallel
-        asked calls returns unread answer retries asking phase by_tool approval"""
-    follows_from_those = "agent children closing"
-    ids_and_text = "seq turn at id task brief denial"
+    kept = """status owner human home frames rules position queue parent call parallel
+        delegated_seq caller_level model_call_seq calls returns unread ending retries asking
+        phase by_tool approval"""
+    follows_from_those = "agent children closing delegations"
+    ids_and_text = "seq turn at id task caller_task denial"
     for_limits = """clock began model_calls transfers tool_calls tokens cost idle visits steps
-        handoffs delegation repeats"""
+        handoffs last_delegation repeats"""
     only_refuses = "narrowed"  # The widest menu is always tried.
     known = {*f"{kept} {follows_from_those} {ids_and_text} {for_limits} {only_refuses}".split()}
     assert {*(field.name for field in fields(State) + fields(Frame)), *OpenCall._fields} <= known

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from batonpass.core.errors import CommandRefused
-from batonpass.core.messages import Attachment
+from batonpass.core.log.records import Attachment
+from batonpass.core.log.text_files import text_in
+from batonpass.core.text import MAX_ATTACHMENTS, MAX_MESSAGE, clean
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,3 +75,35 @@ def as_command(input: str | Command) -> Command:
     if not isinstance(command, Command):
         raise CommandRefused(f"{input!r} is neither text nor a command such as Resume().")
     return command
+
+
+def check_message(message: Send) -> None:
+    attachments = tuple(message.attachments)
+    check_text("message", message.text, may_be_empty=bool(attachments))
+    if not attachments:
+        return
+    if not all(isinstance(attachment, Attachment) for attachment in attachments):
+        raise CommandRefused("Each attachment must be an Attachment. See Attachment.from_file.")
+    if sum(len(attachment.url) for attachment in attachments) > MAX_ATTACHMENTS:
+        raise CommandRefused(f"The attachments are over {MAX_ATTACHMENTS:,} bytes as data URLs.")
+    for attachment in attachments:
+        check_text("attachment's name", attachment.name + attachment.media_type)
+        if clean(attachment.url) != attachment.url:
+            raise CommandRefused("An attachment's URL is not valid Unicode.")
+        try:
+            text_in(attachment)
+        except ValueError as error:
+            raise CommandRefused(f"{attachment.name[:200]!r} cannot be read: {error}.") from None
+
+
+def check_text(what: str, text: str, may_be_empty: bool = False) -> None:
+    if not isinstance(text, str):
+        raise CommandRefused(f"The {what} must be text, not {type(text).__name__}.")
+    if len(text) > MAX_MESSAGE:
+        raise CommandRefused(
+            f"The {what} has {len(text):,} characters; the limit is {MAX_MESSAGE:,}."
+        )
+    if not may_be_empty and not text.strip():
+        raise CommandRefused(f"The {what} is empty.")
+    if clean(text) != text:
+        raise CommandRefused(f"The {what} is not valid Unicode: it holds a lone surrogate.")

@@ -1,7 +1,10 @@
 """The log's vocabulary. A conversation is a list of these events and nothing else.
 
 A *frame* is one visit by one agent. Its id is the `seq` of the event that opened it: a
-`user_message`, a `resumed` or a `transferred`. Frame 0 means that no visit is concerned.
+`user_message`, a `resumed` or a `transferred`.
+
+A stored line leaves out the fields that hold their default. So a new field needs a default, and
+a default must never change.
 """
 
 from typing import Annotated, Any, Literal, TypeAlias, get_args
@@ -9,12 +12,13 @@ from typing import Annotated, Any, Literal, TypeAlias, get_args
 from pydantic import Field
 
 from batonpass.core.log.frozen import FrozenObject
-from batonpass.core.messages import Attachment, Native, Record, Tokens
+from batonpass.core.log.records import Attachment, Native, Record, Tokens
 
 TurnStatus: TypeAlias = Literal[
     "replied", "paused", "with_human", "given_back", "stopped", "cancelled", "failed"
 ]
 VisitStatus: TypeAlias = Literal["ok", "empty", "failed", "stopped", "cancelled"]
+CallKind: TypeAlias = Literal["tool", "transfer", "question", "action"]
 CallStatus: TypeAlias = Literal["ok", "error", "transferred", "refused", "skipped", "unknown"]
 ApprovalDecision: TypeAlias = Literal["approved", "rejected", "void"]
 TransferKind: TypeAlias = Literal[
@@ -23,39 +27,43 @@ TransferKind: TypeAlias = Literal[
 
 
 class Position(Record):
-    """Where in the team a visit takes place.
-
-    `path` holds the member names that lead there from the root, and `memory` the state of each
-    pattern on the way. `branches` is set where a pattern itself waits for members, each with
-    its task. `allowed` is set where a packet narrowed the agent's tools.
-    """
+    """Where in the team a visit takes place."""
 
     path: tuple[str, ...]
+    """The member names that lead there from the root."""
     memory: tuple[Any, ...] = ()
+    """The state of each pattern on the way, outermost first."""
     branches: tuple[tuple[str, str | None], ...] = ()
+    """Where a pattern itself waits for members: each member, with its task."""
     allowed: tuple[str, ...] | None = None
+    """The only tools that the agent may use, where a packet narrowed them."""
 
 
 class Call(Record):
-    """One call of a model's reply, as the engine read it.
-
-    `arguments` is what the model wrote, or empty with the text in `raw` if that was no JSON
-    object. `changed` replaces it when validation or a hook altered it. A call with a `problem`
-    is refused, and a `gated` one needs approval. `value` is a transfer's task, a question for
-    the user or an action's argument.
-    """
+    """One call of a model's reply, as the engine read it."""
 
     id: str
+    """Unique in the conversation. It is the engine's own, not the provider's."""
     name: str
+    """The name that the model called, which may be no tool's."""
     arguments: FrozenObject
-    kind: Literal["tool", "transfer", "question", "action"] = "tool"
+    """What the model wrote, or nothing if that was no JSON object."""
+    kind: CallKind = "tool"
+    """What the call asks for."""
     raw: str | None = None
+    """The text of arguments that were no JSON object."""
     changed: FrozenObject | None = None
+    """The arguments after validation and hooks, if those changed them."""
     problem: str | None = None
+    """Why the call is refused, in words for the model."""
     gated: bool = False
+    """Whether it needs approval."""
     target: str | None = None
+    """The member that a transfer names."""
     value: str | None = None
+    """A transfer's task, a question for the user, or an action's argument."""
     packet: FrozenObject | None = None
+    """A transfer's payload, for a receiver whose context is a `Packet`."""
 
     @property
     def effective(self) -> dict[str, Any]:
@@ -67,37 +75,52 @@ class Approval(Record):
     """A request for a person's decision, bound to one call and its arguments."""
 
     id: str
+    """What `Approve` and `Reject` take."""
     agent: str
+    """Who made the call."""
     tool: str
+    """The name that was called."""
     arguments: FrozenObject
+    """The arguments that the call would run with."""
     expires: float | None = None
+    """The Unix time from which it can no longer be decided."""
 
 
 class BaseEvent(Record):
-    """`seq` and `turn` count from 1; `at` is Unix time. `message_id` marks a turn's first event."""
+    """What every event has."""
 
     seq: int
+    """Its place in the log, from 1."""
     turn: int
+    """The turn that it belongs to, from 1."""
     agent: str
+    """The agent, person or forking pattern whom it concerns."""
     frame: int
+    """The visit that it belongs to, or 0 if no visit is concerned."""
     at: float
+    """When it happened, in Unix time."""
     message_id: str | None = None
+    """The caller's id for the turn. Only a turn's first event has it."""
 
 
 class UserMessage(BaseEvent):
-    """The user wrote to `agent`. With a `position`, this opens that agent's visit."""
+    """The user wrote to `agent`."""
 
     type: Literal["user_message"] = "user_message"
     text: str
+    """The user's words."""
     attachments: tuple[Attachment, ...] = ()
+    """The images and files that came with them."""
     position: Position | None = None
+    """Where the message opens a visit. None if it answers a question, or goes to a person."""
 
 
 class Resumed(BaseEvent):
-    """`Resume()` was accepted. With a `position`, the agents try again from there."""
+    """`Resume()` was accepted."""
 
     type: Literal["resumed"] = "resumed"
     position: Position | None = None
+    """Where the agents try again. None if the open frames simply go on."""
 
 
 class ModelCalled(BaseEvent):
@@ -107,46 +130,60 @@ class ModelCalled(BaseEvent):
 
 
 class ModelEvent(BaseEvent):
-    """How a model call ended. `usage` and `cost` are None when unknown."""
+    """How a model call ended."""
 
     model: str = ""
+    """The name of the model that answered or failed."""
     usage: Tokens | None = None
+    """The tokens that it used, or None if it did not say."""
     cost: float | None = None
+    """What those cost, or None without usage or a price."""
 
 
 class ModelReplied(ModelEvent):
-    """The model answered. With a `fault`, the answer is not accepted, and `problem` says why."""
+    """The model answered."""
 
     type: Literal["model_replied"] = "model_replied"
     text: str = ""
+    """Its words. With no calls beside them, they are the agent's answer."""
     calls: tuple[Call, ...] = ()
+    """Its calls, in the order written."""
     native: Native | None = None
+    """The provider's own state, such as reasoning."""
     fault: Literal["invalid", "refused"] | None = None
+    """Set if the answer does not fit the agent's `output`, or a hook refused it."""
     problem: str = ""
+    """The fault, in words for the model."""
 
 
 class ModelFailed(ModelEvent):
-    """The model gave no reply: it `failed`, or a hook or a deadline `stopped` the call."""
+    """The model gave no reply."""
 
     type: Literal["model_failed"] = "model_failed"
     status: Literal["failed", "stopped"] = "failed"
+    """The call is `stopped` if a hook or a deadline ended it."""
     error: str
+    """What went wrong. It stays in the log, and no model is told it."""
 
 
 class Summarised(ModelEvent):
-    """From here on, `text` stands in the agent's view for the events up to seq `through`."""
+    """From here on, a summary stands in the agent's view for earlier events."""
 
     type: Literal["summarised"] = "summarised"
     text: str
+    """The summary."""
     through: int
+    """The `seq` of the last event that it stands for."""
 
 
 class Retried(BaseEvent):
-    """The agent's answer was not delivered. It is asked again, with `note`."""
+    """The agent's answer was not delivered, and it is asked again."""
 
     type: Literal["retried"] = "retried"
     cause: Literal["empty", "invalid", "refused", "pattern"]
+    """What set the answer aside. Hooks and rules give `refused`."""
     note: str
+    """What the agent is told."""
 
 
 class ToolStarted(BaseEvent):
@@ -154,23 +191,29 @@ class ToolStarted(BaseEvent):
 
     type: Literal["tool_started"] = "tool_started"
     call: str
+    """The call's id."""
     tool: str
+    """The tool's name."""
     arguments: FrozenObject
+    """The arguments that it runs with."""
 
 
 class ToolFinished(BaseEvent):
-    """A call got its result. A `refused` or `skipped` call never started.
-
-    `rule` names the rule that refused it. `transfer` is the transfer that the tool asked for.
-    """
+    """A call got its result."""
 
     type: Literal["tool_finished"] = "tool_finished"
     call: str
+    """The call's id."""
     tool: str
+    """The name that was called."""
     status: CallStatus
+    """A `refused` or `skipped` call never started. An `unknown` one may have taken effect."""
     result: str
+    """What the model is told."""
     rule: str | None = None
+    """The rule that refused the call, if one did."""
     transfer: Call | None = None
+    """The transfer that the tool asked for, which goes on under the same id."""
 
     @property
     def ok(self) -> bool:
@@ -183,30 +226,39 @@ class Acted(BaseEvent):
 
     type: Literal["acted"] = "acted"
     call: str
+    """The call's id."""
     action: str
+    """The action's name."""
     value: str
+    """Its argument."""
 
 
 class Transferred(BaseEvent):
-    """Control moved from `source` to `target`, who is a person if `position` is None.
-
-    A `delegation` or a `branch` will return; the pattern that made it lies `depth` levels below
-    the root. `answer` is what the step before produced. An `isolated` visit starts a context of
-    its own, and a `parallel` one has siblings that run beside it.
-    """
+    """Control moved. Unless a person got it or gave it, this opens the target's visit."""
 
     type: Literal["transferred"] = "transferred"
     source: str
+    """Who had control."""
     target: str
+    """Who has it now."""
     kind: TransferKind
+    """How it moved. Only a `delegation` and a `branch` will return."""
     position: Position | None = None
+    """Where the target stands in the team, or None if the target is a person."""
     call: str | None = None
+    """The call that asked for it, or None if a pattern or a command did."""
     task: str | None = None
+    """What the target is to do."""
     packet: FrozenObject | None = None
+    """The payload, for a target whose context is a `Packet`."""
     answer: str | None = None
+    """The answer that the member before hands on, in a workflow."""
     depth: int = 0
+    """How many levels below the root the pattern lies that offered the call, or forked."""
     isolated: bool = False
+    """Whether the visit starts a context of its own."""
     parallel: bool = False
+    """Whether the visit has siblings that run beside it."""
 
 
 class TransferRefused(BaseEvent):
@@ -214,22 +266,33 @@ class TransferRefused(BaseEvent):
 
     type: Literal["transfer_refused"] = "transfer_refused"
     source: str
+    """Who keeps control."""
     target: str
+    """Who would have got it."""
     reason: str
+    """Why not."""
     call: str | None = None
+    """The call whose tool asked for it, or None if a pattern did."""
     rule: str | None = None
+    """The rule that refused it, if one did."""
 
 
 class Returned(BaseEvent):
-    """Control came back to the caller, `target`, with `author`'s answer or why there is none."""
+    """Control came back to the caller."""
 
     type: Literal["returned"] = "returned"
     source: str
+    """Whose visit has ended."""
     target: str
+    """The caller."""
     status: VisitStatus
+    """How the visit ended."""
     text: str
+    """The answer, or the reason why there is none."""
     author: str
+    """Whose words those are."""
     call: str | None = None
+    """The call that delegated, or None for a branch of a fork."""
 
     @property
     def ok(self) -> bool:
@@ -242,10 +305,15 @@ class ApprovalRequested(BaseEvent):
 
     type: Literal["approval_requested"] = "approval_requested"
     id: str
+    """The request's id."""
     call: str
+    """The call's id."""
     tool: str
+    """The name that was called."""
     arguments: FrozenObject
+    """The arguments that the call would run with."""
     expires: float | None = None
+    """The Unix time from which it can no longer be decided."""
 
 
 class ApprovalDecided(BaseEvent):
@@ -253,18 +321,25 @@ class ApprovalDecided(BaseEvent):
 
     type: Literal["approval_decided"] = "approval_decided"
     id: str
+    """The request's id."""
     call: str
+    """The call's id."""
     decision: ApprovalDecision
+    """It is `void` if the request expired or the conversation moved on."""
     reason: str = ""
+    """Why it was not approved. The model is told."""
 
 
 class Replied(BaseEvent):
-    """`agent` replied to the user, in the words of `author`. With a `call`, it asks a question."""
+    """`agent` replied to the user."""
 
     type: Literal["replied"] = "replied"
     text: str
+    """What the user is sent."""
     author: str
+    """Whose words those are. It differs from `agent` when an answer is forwarded."""
     call: str | None = None
+    """Set if the reply is a question, after whose answer the agent goes on."""
 
 
 class HumanReplied(BaseEvent):
@@ -272,32 +347,37 @@ class HumanReplied(BaseEvent):
 
     type: Literal["human_replied"] = "human_replied"
     text: str
+    """What the user is sent."""
 
 
 class TurnEnded(BaseEvent):
-    """The turn is over and `owner` gets the next message.
-
-    `position` is where the next visit opens. It is None while frames stay open, for an approval
-    or for the user's answer to a question.
-    """
+    """The turn is over."""
 
     type: Literal["turn_ended"] = "turn_ended"
     status: TurnStatus
+    """How it ended."""
     owner: str
+    """Who gets the next message."""
     reason: str | None = None
+    """Why it was `stopped`, `failed` or `cancelled`."""
     position: Position | None = None
+    """Where the next visit opens. None while frames stay open, for an approval or an answer."""
     approvals: tuple[Approval, ...] = ()
+    """The requests that wait for a decision."""
 
 
-class TextDelta(BaseEvent):
-    """Text as it arrives; live only, never stored. `seq` is that of the last stored event.
+class LiveEvent(BaseEvent):
+    """An event that a stream gives and no store keeps. `seq` is that of the last stored event."""
 
-    `to_user` is true when this agent's answer would be the reply.
-    """
+
+class TextDelta(LiveEvent):
+    """A model's text, as it arrives."""
 
     type: Literal["text_delta"] = "text_delta"
     text: str
+    """The next piece."""
     to_user: bool
+    """Whether this agent's answer would be the reply."""
 
 
 Event: TypeAlias = Annotated[
@@ -325,5 +405,5 @@ Event: TypeAlias = Annotated[
 STORED_TYPES = tuple(
     kind.model_fields["type"].default
     for kind in get_args(get_args(Event)[0])
-    if kind is not TextDelta
+    if not issubclass(kind, LiveEvent)
 )

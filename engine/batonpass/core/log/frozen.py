@@ -1,9 +1,12 @@
 """Frozen data: JSON that no observer can edit, and a quick way to build the log's records."""
 
-from typing import Annotated, Any, NoReturn, TypeAlias, TypeVar
+from collections.abc import Callable
+from functools import cache
+from typing import Annotated, Any, NoReturn, ParamSpec, TypeAlias, TypeVar
 
 from pydantic import AfterValidator, BaseModel
 
+P = ParamSpec("P")
 M = TypeVar("M", bound=BaseModel)
 NESTED = frozenset((dict, list))
 
@@ -39,33 +42,35 @@ def freeze(value: Any) -> Any:
 FrozenObject: TypeAlias = Annotated[dict[str, Any], AfterValidator(freeze)]
 
 
-# Validating what the core itself has made, and noting which fields were given, would take a fifth
-# of a turn's time and half of its memory. `model_construct` skips the first, but is slower still.
-_blanks: dict[type[BaseModel], tuple[dict[str, Any], set[str]]] = {}
-_set_values, _set_given, _set_extra, _set_private = (
-    vars(BaseModel)[slot].__set__
-    for slot in (
-        "__dict__",
-        "__pydantic_fields_set__",
-        "__pydantic_extra__",
-        "__pydantic_private__",
-    )
-)
+def build(kind: Callable[P, M], /, *_: P.args, **fields: P.kwargs) -> M:
+    """`kind(**fields)` without validation, for records whose parts the engine has already checked.
+
+    Validating them again would take a fifth of a turn's time, and `model_construct` is slower
+    still. mypy checks each call, and the tests validate every record that is built here.
+    """
+    record: M = assemble(kind, fields)
+    return record
 
 
-def blank(kind: type[BaseModel]) -> dict[str, Any]:
-    """A new dict of `kind`'s fields in their order, with their defaults, to fill in."""
-    if kind not in _blanks:
-        defaults = {name: field.default for name, field in kind.model_fields.items()}
-        _blanks[kind] = defaults, set(defaults)
-    return _blanks[kind][0].copy()
+# These are pydantic's own slots, which is why its next major version is not allowed.
+_set_values = vars(BaseModel)["__dict__"].__set__
+_set_given = vars(BaseModel)["__pydantic_fields_set__"].__set__
+_set_extra = vars(BaseModel)["__pydantic_extra__"].__set__
+_set_private = vars(BaseModel)["__pydantic_private__"].__set__
 
 
-def assemble(kind: type[M], values: dict[str, Any]) -> M:
-    """The record with `values`, which come from `blank` and must already be valid."""
+def assemble(kind: Any, fields: dict[str, Any]) -> Any:
+    defaults, names = _defaults(kind)
     record = object.__new__(kind)
-    _set_values(record, values)
-    _set_given(record, _blanks[kind][1])
+    _set_values(record, defaults | fields)
+    _set_given(record, names)
     _set_extra(record, None)
     _set_private(record, None)
     return record
+
+
+@cache
+def _defaults(kind: type[BaseModel]) -> tuple[dict[str, Any], set[str]]:
+    """Every field in its order, with its default; and one set of names for all records to share."""
+    defaults = {name: field.default for name, field in kind.model_fields.items()}
+    return defaults, set(defaults)

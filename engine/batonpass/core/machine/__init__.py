@@ -1,1 +1,63 @@
-"""The machine."""
+"""The machine that decides who holds a conversation.
+
+Theory of operation
+===================
+
+A conversation is a log of events, and its `State` is what is left after folding them. The
+runtime drives the machine with one loop:
+
+    input --decide--> events --append--> log
+      ^                  |
+      |                fold
+      |                  v
+    results <--run-- pending(state)
+
+An input is a caller's command, or the result of a model call or a tool call. `decide` records it
+as an event and then *settles*: it adds events until all that is left must wait. Nothing here does
+I/O or reads a clock, so `check` can search the very function that runs in production.
+
+Frames
+------
+
+The state is a tree of frames, one for each open visit by an agent. A frame with no children is
+*active*, and only an active frame may call a model or start a tool. The tree changes in two ways:
+
+- A delegation or a branch adds a child, which leaves by a `returned` event.
+- Any other transfer swaps a frame for a new one with the same return address.
+
+Between turns the tree is empty, unless it waits for an approval or for the user's answer.
+
+Calls
+-----
+
+A model's reply opens its calls in the frame. Each call passes through the phases in the table
+`phases.PHASES` until it has exactly one result, and the model is not asked again before all have
+one. Tools run first, and only then may a call move control.
+
+Settling
+--------
+
+`settle` looks at each frame by its state alone, and does the first thing in the table
+`settle.ORDER` that applies. Whatever remains to be done after an event is therefore in the state.
+So a running turn, an approval that comes days later and a turn that crashed between any two
+events all go on through the same code.
+
+Who is asked what
+-----------------
+
+`fold` never asks a pattern, so editing a team cannot change what an old log means. `decide` asks
+patterns for their moves, rules for their objections, and the team's `Referee` whether a limit is
+reached. Hooks, `approval` and `enabled` run in the runtime, and their verdicts arrive with a call.
+
+Where to read
+-------------
+
+    state, phases, fold    what is known, and how each event changes it
+    effects, decide        what comes in, and the events that record it
+    commands               what each of a caller's commands does
+    draft, settle          the events so far, and what each frame does next
+    menu, calls            what an agent may call, and what becomes of each call
+    moves, visits          what follows when a visit ends
+    transfers, forks       how a pattern's own transfers and branches are made
+    spending, streaming    when a limit stops a frame, and when its text may stream
+"""

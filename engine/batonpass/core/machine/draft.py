@@ -1,19 +1,37 @@
 """A decision in the making: the events so far, and the state that they lead to."""
 
-from typing import Any, TypeVar
+from typing import NamedTuple, TypedDict
 
 from batonpass.core.log import events as ev
-from batonpass.core.log.frozen import assemble, blank
-from batonpass.core.machine.state import Frame, OpenCall, State, record
-from batonpass.core.team.compiled import CompiledTeam, Seat
-from batonpass.core.team.rules import Broken, follow, step
-
-E = TypeVar("E", bound=ev.BaseEvent)
+from batonpass.core.log.frozen import build
+from batonpass.core.machine.fold import fold
+from batonpass.core.machine.state import Frame, OpenCall, State, WaitingCall
+from batonpass.core.team.compiled import CompiledTeam
+from batonpass.core.team.rules import Broken, step
+from batonpass.core.team.seats import Seat
 
 UNKNOWN = (
     "Outcome unknown: the call was interrupted after it started, so it may have taken effect, "
     "or may still. Check before you repeat it."
 )
+
+
+class Head(TypedDict):
+    """The fields that every event has."""
+
+    seq: int
+    turn: int
+    agent: str
+    frame: int
+    at: float
+    message_id: str | None
+
+
+class Objection(NamedTuple):
+    """An enforced rule that an event would break, and the words for the model."""
+
+    rule: str
+    words: str
 
 
 class Draft:
@@ -25,90 +43,101 @@ class Draft:
         self.at = at
         self.events: list[ev.Event] = []
         self.message_id: str | None = None
-        self.limit: str | None = None  # why some frame cannot go on
-        self.cause: Exception | None = None  # what a pattern raised
+        """The caller's id for the turn, until an event carries it."""
+        self.limit: str | None = None
+        """Why some frame cannot go on. The turn stops once nothing else is running."""
+        self.cause: Exception | None = None
+        """What a pattern raised, for the runtime to log."""
 
-    def event(self, kind: type[E], who: Frame | str, /, **fields: Any) -> E:
-        """The next event, in a frame or for a name. Its fields were checked as they came in."""
-        state, values = self.state, blank(kind)
-        values["seq"] = state.seq + 1
-        values["turn"] = state.turn + (state.status != "running")
-        values["agent"], values["frame"] = (who, 0) if isinstance(who, str) else (who.agent, who.id)
-        values["at"] = self.at
-        values["message_id"] = self.message_id
-        values.update(fields)
-        return assemble(kind, values)
+    def head(self, who: Frame | str, opens: bool = False) -> Head:
+        """How the next event begins: in a frame, or for a name whose first frame it `opens`."""
+        state = self.state
+        seq = state.seq + 1
+        if isinstance(who, str):
+            agent, frame = who, seq if opens else 0
+        else:
+            agent, frame = who.agent, who.id
+        return {
+            "seq": seq,
+            "turn": state.turn if state.status == "running" else state.turn + 1,
+            "agent": agent,
+            "frame": frame,
+            "at": self.at,
+            "message_id": self.message_id,
+        }
 
     def add(self, event: ev.Event) -> None:
-        record(self.state, event)
-        if self.team.rules:
-            self.state.rules = follow(self.team.rules, self.state.rules, event)
+        fold(self.state, event, self.team.rules)
         self.events.append(event)
         self.message_id = None
 
     def seat(self, frame: Frame) -> Seat:
         return self.team.seats[frame.position.path]
 
-    def objection(self, event: ev.Event) -> tuple[str, str] | None:
-        """The first enforced rule that `event` would break, and the words for the model."""
+    def objection(self, event: ev.Event) -> Objection | None:
+        """The first objection that an enforced rule has to `event`."""
         rules = self.team.rules
         for rule, state in zip(rules, self.state.rules, strict=True) if rules else ():
             if isinstance(verdict := step(rule, state, event), Broken):
-                return rule.name, f"Refused by a rule: {verdict.message}."
+                return Objection(rule.name, f"Refused by a rule: {verdict.message}.")
         return None
 
     def close(
         self,
         frame: Frame,
-        open: OpenCall,
+        open_call: OpenCall,
         status: ev.CallStatus,
         result: str,
         rule: str | None = None,
     ) -> None:
         """Give a call a result that is the engine's and not the tool's."""
-        call = open.call
-        if open.approval and open.phase == "awaiting":
-            self.decide_approval(frame, call.id, open.approval, "void", result)
-        if open.by_tool:
-            source, target = frame.agent, call.target or ""
-            self.add(
-                self.event(
-                    ev.TransferRefused,
-                    frame,
-                    source=source,
-                    target=target,
-                    reason=result,
-                    call=call.id,
-                    rule=rule,
-                )
+        call = open_call.call
+        if open_call.approval and open_call.phase == "awaiting":
+            self.decide_approval(WaitingCall(frame, call.id, open_call.approval), "void", result)
+        if open_call.by_tool:
+            self.refuse_transfer(frame, call.target or "", result, call=call.id, rule=rule)
+            return
+        self.add(
+            build(
+                ev.ToolFinished,
+                **self.head(frame),
+                call=call.id,
+                tool=call.name,
+                status=status,
+                result=result,
+                rule=rule,
             )
-        else:
-            self.add(
-                self.event(
-                    ev.ToolFinished,
-                    frame,
-                    call=call.id,
-                    tool=call.name,
-                    status=status,
-                    result=result,
-                    rule=rule,
-                )
-            )
+        )
 
-    def decide_approval(
+    def refuse_transfer(
         self,
         frame: Frame,
-        call: str,
-        approval: ev.Approval,
-        decision: ev.ApprovalDecision,
+        target: str,
         reason: str,
+        call: str | None = None,
+        rule: str | None = None,
     ) -> None:
         self.add(
-            self.event(
-                ev.ApprovalDecided,
-                frame,
-                id=approval.id,
+            build(
+                ev.TransferRefused,
+                **self.head(frame),
+                source=frame.agent,
+                target=target,
+                reason=reason,
                 call=call,
+                rule=rule,
+            )
+        )
+
+    def decide_approval(
+        self, waiting: WaitingCall, decision: ev.ApprovalDecision, reason: str
+    ) -> None:
+        self.add(
+            build(
+                ev.ApprovalDecided,
+                **self.head(waiting.frame),
+                id=waiting.approval.id,
+                call=waiting.call,
                 decision=decision,
                 reason=reason,
             )
@@ -116,9 +145,9 @@ class Draft:
 
     def give_return(self, frame: Frame, status: ev.VisitStatus, text: str, author: str) -> None:
         self.add(
-            self.event(
+            build(
                 ev.Returned,
-                frame,
+                **self.head(frame),
                 source=frame.agent,
                 target=self.state.frames[frame.parent].agent,
                 status=status,
@@ -135,11 +164,11 @@ class Draft:
         for child in [f for f in self.state.frames.values() if f.parent == frame.id]:
             self.unwind(child, status, reason)
             self.give_return(child, status, reason, child.agent)
-        for open in list(frame.calls.values()):
-            if open.phase == "running":
-                self.close(frame, open, "unknown", UNKNOWN)
+        for open_call in list(frame.calls.values()):
+            if open_call.phase == "running":
+                self.close(frame, open_call, "unknown", UNKNOWN)
             else:
-                self.close(frame, open, "skipped", f"Not run: {reason}.")
+                self.close(frame, open_call, "skipped", f"Not run: {reason}.")
 
     def home(self) -> ev.Position:
         """Where the next visit opens, as the team now stands."""
@@ -159,20 +188,23 @@ class Draft:
     def end_turn(self, status: ev.TurnStatus, reason: str | None = None) -> None:
         state = self.state
         root, asker = state.root, state.asker
-        waits = status == "paused" or (status == "replied" and asker is not None)
-        if not waits and root and (root.calls or root.children):
+        stays_open = status == "paused" or (status == "replied" and asker is not None)
+        if not stays_open and root and (root.calls or root.children):
             why = reason or f"{state.owner} took over the conversation"
             self.unwind(root, "stopped" if status == "stopped" else "cancelled", why)
         home = self.home()
-        owner = state.owner if state.human else self.team.seats[home.path].name
+        if asker and stays_open:
+            owner = asker.agent
+        else:
+            owner = state.owner if state.human else self.team.seats[home.path].name
         self.add(
-            self.event(
+            build(
                 ev.TurnEnded,
-                root or state.owner,
+                **self.head(root or state.owner),
                 status=status,
-                owner=asker.agent if asker and waits else owner,
+                owner=owner,
                 reason=reason,
-                position=None if waits else home,
-                approvals=tuple(found[2] for found in state.awaiting()) if waits else (),
+                position=None if stays_open else home,
+                approvals=tuple(w.approval for w in state.awaiting()) if stays_open else (),
             )
         )

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias, TypedDict
 
 from batonpass.core.log.events import Call, CallStatus
-from batonpass.core.messages import Native, Tokens
+from batonpass.core.log.records import Native, Tokens
 
 
 class Effect(NamedTuple):

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypedDict
 
 from pydantic import BaseModel
 from pydantic_core import to_json
 
 from batonpass.core.errors import listed
-from batonpass.core.log.events import Call
-from batonpass.core.log.frozen import assemble, blank, freeze
+from batonpass.core.log.events import Call, CallKind
+from batonpass.core.log.frozen import build, freeze
 from batonpass.core.machine.state import Frame
 from batonpass.core.messages import TRANSFER_TOOL, ToolCall, ToolSpec
-from batonpass.core.team.compiled import ASK_TOOL, Edge, Seat
+from batonpass.core.team.compiled import ASK_TOOL
 from batonpass.core.team.context import Brief
-from batonpass.core.team.pattern import Action, Push
+from batonpass.core.team.pattern import Action
+from batonpass.core.team.seats import Edge, Seat
 from batonpass.core.team.signature import schema_of
 from batonpass.core.text import clip, explain, parse_object
 
@@ -32,11 +33,11 @@ def call_id(seq: int, index: int) -> str:
 
 def is_open(edge: Edge, frame: Frame) -> bool:
     """A visit cannot leave the pattern that it must return to, nor a branch change the owner."""
-    return not frame.parallel if edge.target.human else edge.depth >= frame.depth
+    return not frame.parallel if edge.target.human else edge.level >= frame.caller_level
 
 
 def menu_for(seat: Seat, frame: Frame, disabled: tuple[str, ...] = ()) -> Menu:
-    key = (frame.depth, frame.parallel, frame.position.allowed, disabled)
+    key = (frame.caller_level, frame.parallel, frame.position.allowed, disabled)
     menu: Menu | None = seat.menus.get(key)
     if menu is None:
         if len(seat.menus) > 256:
@@ -50,9 +51,7 @@ class Menu:
         assert seat.agent
         allowed = frame.position.allowed
         self.tools = {
-            name: tool
-            for name, tool in seat.agent._tools.items()
-            if allowed is None or name in allowed
+            name: tool for name, tool in seat.tools.items() if allowed is None or name in allowed
         }
         edges = {n: e for n, e in seat.edges.items() if is_open(e, frame) and n not in disabled}
         self.edges = edges
@@ -60,7 +59,9 @@ class Menu:
         self.named = {name: edge for name, edge in edges.items() if not edge.tool}
         self.as_tools = {edge.tool: edge for edge in edges.values() if edge.tool}
         self.actions = {
-            name: action for name, (depth, action) in seat.actions.items() if depth > frame.depth
+            name: action
+            for name, (level, action) in seat.actions.items()
+            if level > frame.caller_level
         }
         if seat.agent.asks_user and not frame.parallel:
             self.actions[ASK_TOOL] = ASK
@@ -78,38 +79,45 @@ class Menu:
         A mistake never raises: it becomes the call's `problem`.
         """
         name = clip(written.name, 200)
-        moves = name == TRANSFER_TOOL or name in self.as_tools
-        found = blank(Call)
-        found.update(id=id, name=name, arguments=NOTHING, kind="transfer" if moves else "tool")
-        bound: dict[str, Any] = {}
+        kind: CallKind = "transfer" if name == TRANSFER_TOOL or name in self.as_tools else "tool"
         try:
-            found["arguments"] = arguments = freeze(parse_object(written.arguments))
+            arguments = freeze(parse_object(written.arguments))
         except ValueError as error:
-            found["raw"] = clip(written.arguments)
-            found["problem"] = f"The arguments are not a JSON object ({error}). Send them again."
-            return assemble(Call, found), bound
+            raw = clip(written.arguments)
+            why = f"The arguments are not a JSON object ({error}). Send them again."
+            return build(
+                Call, id=id, name=name, kind=kind, arguments=NOTHING, raw=raw, problem=why
+            ), {}
         try:
-            if name in self.tools:
-                bound = self.tools[name].bind(to_json(arguments).decode())
-                found["changed"] = freeze(_coerced(arguments, bound))
-            elif name in self.as_tools:
-                _text(arguments, "task", required=not self.as_tools[name].packet)
-                found.update(read_transfer(self.as_tools[name], arguments))
-            elif name == TRANSFER_TOOL and self.named:
-                found.update(read_transfer(self._edge(arguments.get("agent_name")), arguments))
-            elif name in self.actions:
-                action = self.actions[name]
-                value = _text(arguments, action.argument, required=True)
-                if action.choices and value not in action.choices:
-                    raise ValueError(f"{action.argument} must be one of {listed(action.choices)}.")
-                found["value"] = value
-                found["kind"] = "question" if action is ASK else "action"
-            else:
-                tools = listed(spec.name for spec in self.specs)
-                found["problem"] = f"You have no tool named {name!r}. Your tools: {tools}."
+            if name not in self.tools:
+                return self._read_control(id, name, kind, arguments), {}
+            bound = self.tools[name].bind(to_json(arguments).decode())
         except ValueError as error:
-            found["problem"] = f"Bad arguments for {name}: {explain(error)}"
-        return assemble(Call, found), bound
+            why = f"Bad arguments for {name}: {explain(error)}"
+            return build(Call, id=id, name=name, kind=kind, arguments=arguments, problem=why), {}
+        changed = freeze(_coerced(arguments, bound))
+        return build(Call, id=id, name=name, arguments=arguments, changed=changed), bound
+
+    def _read_control(self, id: str, name: str, kind: CallKind, arguments: dict[str, Any]) -> Call:
+        """A call to a name that is none of the agent's own tools. Raises `ValueError`."""
+        if name in self.actions:
+            action = self.actions[name]
+            value = _text(arguments, action.argument, required=True)
+            if action.choices and value not in action.choices:
+                raise ValueError(f"{action.argument} must be one of {listed(action.choices)}.")
+            kind = "question" if action is ASK else "action"
+            return build(Call, id=id, name=name, kind=kind, arguments=arguments, value=value)
+        if name in self.as_tools:
+            edge = self.as_tools[name]
+            _text(arguments, "task", required=not edge.packet)
+        elif name == TRANSFER_TOOL and self.named:
+            edge = self._edge(arguments.get("agent_name"))
+        else:
+            tools = listed(spec.name for spec in self.specs)
+            why = f"You have no tool named {name!r}. Your tools: {tools}."
+            return build(Call, id=id, name=name, kind=kind, arguments=arguments, problem=why)
+        aim = read_transfer(edge, arguments)
+        return build(Call, id=id, name=name, kind=kind, arguments=arguments, **aim)
 
     def _edge(self, name: object) -> Edge:
         if not isinstance(name, str) or name not in self.named:
@@ -117,22 +125,30 @@ class Menu:
         return self.named[name]
 
 
-def read_transfer(edge: Edge, arguments: dict[str, Any]) -> dict[str, Any]:
-    """The fields of a `Call` along `edge`. Raises `ValueError`; ignores unknown keys."""
-    task = _text(arguments, "task", required=False)
-    found = {"target": edge.move.member, "value": task, "gated": edge.target.member.approval}
-    if edge.packet and edge.target.entry.agent:
+class Aim(TypedDict):
+    """The fields of a `Call` that say where a transfer goes, and with what."""
+
+    target: str
+    value: str | None
+    gated: bool
+    packet: dict[str, Any] | None
+
+
+def read_transfer(edge: Edge, arguments: dict[str, Any]) -> Aim:
+    """A transfer along `edge`. Raises `ValueError`; ignores unknown keys."""
+    task, packet = _text(arguments, "task", required=False), None
+    if edge.packet:
         payload = edge.packet.payload
         given = {key: arguments[key] for key in _fields(payload) if key in arguments}
         if issubclass(payload, Brief) and task:
             given.setdefault("goal", task)
         packet = parse_object(payload.model_validate_json(to_json(given)).model_dump_json())
-        tools = edge.target.entry.agent._tools
+        tools = edge.target.entry.tools
         allowed = packet.get("allowed_actions") or []
         if not isinstance(allowed, list) or any(str(name) not in tools for name in allowed):
             raise ValueError(f"allowed_actions may name only {listed(tools)}.")
-        return {**found, "packet": freeze(packet)}
-    return found
+    gated = edge.target.member.approval
+    return Aim(target=edge.move.member, value=task, gated=gated, packet=freeze(packet))
 
 
 def _text(arguments: dict[str, Any], key: str, required: bool) -> str | None:
@@ -160,7 +176,7 @@ def _about(edge: Edge) -> str:
     if edge.packet and edge.target.entry.agent:
         text += f" Sees only what you pass in {', '.join(_fields(edge.packet.payload))}."
         if "allowed_actions" in edge.packet.payload.model_fields:
-            text += f" Its tools: {listed(edge.target.entry.agent._tools)}."
+            text += f" Its tools: {listed(edge.target.entry.tools)}."
     return text.strip()
 
 
@@ -171,8 +187,7 @@ def _fields(payload: type[BaseModel]) -> list[str]:
 def _transfer_spec(edges: dict[str, Edge]) -> ToolSpec:
     lines = ["Pass the work to another agent. The choices:"]
     for name, edge in edges.items():
-        returns = isinstance(edge.move, Push) and not edge.target.human
-        effect = "answers you, and you go on" if returns else "takes over from you"
+        effect = "answers you, and you go on" if edge.returns else "takes over from you"
         lines.append(f"- {name} ({effect}): {_about(edge)}".removesuffix(": "))
     properties: dict[str, Any] = {"agent_name": {"type": "string", "enum": [*edges]}, "task": TASK}
     schema = _object(properties, ["agent_name"])

@@ -1,27 +1,55 @@
 """When a limit, a budget or a cycle keeps a frame from going on."""
 
-from batonpass.core.log import events as ev
-from batonpass.core.machine.state import Frame, State
-from batonpass.core.team.compiled import CompiledTeam
-from batonpass.core.team.limits import overspent
+from typing import Literal, TypeAlias
 
+from batonpass.core.log import events as ev
+from batonpass.core.machine.draft import Draft
+from batonpass.core.machine.state import Frame, State, pending
+from batonpass.core.machine.visits import deliver
+from batonpass.core.team.compiled import CompiledTeam
+from batonpass.core.team.limits import Budget, Limits
+from batonpass.core.team.pattern import Outcome
+
+Counter: TypeAlias = Literal["model_calls", "transfers", "tool_calls"]
+
+# Transfers that repeat are a cycle only after this many model calls in which no tool started.
 IDLE_CALLS = 7
+# The same delegation is a cycle when it would be made this many times in a row.
 REPEATS = 4
 
 
-def turn_overspent(team: CompiledTeam, state: State) -> str | None:
-    spent = overspent(team.limits, state.clock - state.began, state.tokens, state.cost)
-    return spent and reached(spent)
+def may_spend(draft: Draft, frame: Frame, counter: Counter | None = None) -> bool:
+    """Whether `frame` may start something. If not, a visit has ended or the turn is to stop."""
+    team, state = draft.team, draft.state
+    if team.metered and (bound := _used_up(team, team.limits, state, state)):
+        draft.limit = _reached(bound)
+        return False
+    if team.budgeted and _stop_overspent_visit(draft, frame):
+        return False
+    if counter:
+        most = getattr(team.limits, counter)
+        if team.referee.reached(counter, getattr(state, counter), most):
+            draft.limit = _reached(f"{counter}={most}")
+            return False
+    return True
 
 
-def visit_overspent(team: CompiledTeam, state: State, frame: Frame) -> tuple[Frame, str] | None:
-    """The outermost visit around `frame` that has used up its budget, and the reason."""
-    for visit in reversed(state.lineage(frame)):
-        agent = team.seats[visit.position.path].agent
-        if agent and agent.budget:
-            spent = overspent(agent.budget, state.clock - visit.began, visit.tokens, visit.cost)
-            if spent:
-                return visit, f"{visit.agent} used up its budget ({spent})"
+def out_of_steps(team: CompiledTeam, frame: Frame) -> str | None:
+    """Why the agent's model may not be asked again in this visit."""
+    most = team.limits.steps_per_visit
+    if frame.steps and team.referee.reached("steps_per_visit", frame.steps, most):
+        return f"{_reached(f'steps_per_visit={most}')} for {frame.agent}"
+    return None
+
+
+def transfer_barred(draft: Draft, frame: Frame, event: ev.Transferred) -> str | None:
+    """Why the turn must stop instead of making this transfer: a cycle or too many visits."""
+    state, reached = draft.state, draft.team.referee.reached
+    if event.call and reached("cycle", state.idle, IDLE_CALLS) and (cycle := _cycle(frame, event)):
+        return f"cycle: {cycle}"
+    most = draft.team.limits.visits_per_agent
+    if most is not None and reached("visits_per_agent", state.visits.count(event.target), most):
+        return f"{_reached(f'visits_per_agent={most}')} for {event.target}"
     return None
 
 
@@ -35,23 +63,48 @@ def seconds_left(team: CompiledTeam, state: State, frame: Frame) -> float | None
     return min(ends) - state.clock if ends else None
 
 
-def transfer_barred(
-    team: CompiledTeam, state: State, frame: Frame, event: ev.Transferred
+def _cycle(frame: Frame, event: ev.Transferred) -> str | None:
+    if event.kind == "delegation":
+        same = (event.target, event.task, event.packet) == frame.last_delegation
+        if same and frame.repeats + 1 >= REPEATS:
+            return f"{event.source} → {event.target} → {event.source}, with the same task"
+        return None
+    edge = (event.source, event.target)
+    if edge not in frame.handoffs:
+        return None
+    last_time = max(index for index, earlier in enumerate(frame.handoffs) if earlier == edge)
+    return " → ".join([*(source for source, _ in frame.handoffs[last_time:]), event.source])
+
+
+def _stop_overspent_visit(draft: Draft, frame: Frame) -> bool:
+    """Whether a visit around `frame` is over its budget. It ends once nothing in it runs."""
+    team, state = draft.team, draft.state
+    for visit in reversed(state.lineage(frame)):
+        agent = draft.seat(visit).agent
+        if agent and agent.budget and (bound := _used_up(team, agent.budget, state, visit)):
+            busy = (state.lineage(state.frames[effect.frame]) for effect in pending(state))
+            if not any(caller is visit for lineage in busy for caller in lineage):
+                reason = f"{visit.agent} used up its budget ({bound})"
+                draft.unwind(visit, "stopped", reason)
+                deliver(draft, visit, Outcome(reason, "stopped", visit.agent))
+            return True
+    return False
+
+
+def _used_up(
+    team: CompiledTeam, bounds: Limits | Budget, state: State, spender: State | Frame
 ) -> str | None:
-    """Why the turn must stop instead of making this transfer: a cycle or too many visits."""
-    if state.idle >= IDLE_CALLS and event.call:
-        edge = (event.source, event.target)
-        if event.kind != "delegation" and edge in frame.handoffs:
-            ring = frame.handoffs[len(frame.handoffs) - 1 - frame.handoffs[::-1].index(edge) :]
-            return f"cycle: {' → '.join(source for source, _ in ring)} → {event.source}"
-        same = (event.target, event.task, event.packet) == frame.delegation
-        if event.kind == "delegation" and same and frame.repeats + 1 >= REPEATS:
-            return f"cycle: {event.source} → {event.target} → {event.source}, with the same task"
-    most = team.limits.visits_per_agent
-    if most is not None and state.visits.count(event.target) >= most:
-        return f"{reached(f'visits_per_agent={most}')} for {event.target}"
+    """The first bound on seconds, tokens or cost that is reached, as `name=value`."""
+    reached, seconds = team.referee.reached, state.clock - spender.began
+    limit: Literal["turn", "visit"] = "turn" if spender is state else "visit"
+    if bounds.seconds is not None and reached(limit, seconds, bounds.seconds):
+        return f"seconds={bounds.seconds:g}"
+    if bounds.tokens is not None and reached(limit, spender.tokens, bounds.tokens):
+        return f"tokens={bounds.tokens}"
+    if bounds.cost is not None and reached(limit, spender.cost, bounds.cost):
+        return f"cost={bounds.cost:g}"
     return None
 
 
-def reached(limit: str) -> str:
+def _reached(limit: str) -> str:
     return f"the limit {limit} was reached"

@@ -1,6 +1,6 @@
 """Who can hold a conversation: an agent or a person."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 
 from batonpass.core.errors import TeamError
 from batonpass.core.messages import Model
+from batonpass.core.notebook import Drawable
 from batonpass.core.team.context import Isolated, Packet, Policy, Shared, Summary, Window
 from batonpass.core.team.limits import Budget
 from batonpass.core.team.tools import Tool, ToolContext, tool
@@ -15,7 +16,7 @@ from batonpass.core.text import check_name, is_name
 
 
 @dataclass(frozen=True, eq=False)
-class Agent:
+class Agent(Drawable):
     """A model with instructions and tools.
 
     Args:
@@ -80,6 +81,11 @@ class Human:
 
     def __post_init__(self) -> None:
         check_name("Human", self.name)
+
+
+def tools_of(agent: Agent) -> Mapping[str, Tool[..., Any]]:
+    """The agent's tools by name."""
+    return agent._tools
 
 
 def check_model(where: str, model: object) -> None:

@@ -2,79 +2,33 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from pydantic import BaseModel
 
 from batonpass.core.errors import TeamError, suggest
 from batonpass.core.log.events import Position
-from batonpass.core.machine.state import Answer
-from batonpass.core.team.agent import Agent, Human
-from batonpass.core.team.context import Packet
+from batonpass.core.team.agent import Agent, Human, tools_of
 from batonpass.core.team.limits import Limits
 from batonpass.core.team.pattern import (
-    Action,
     Fork,
     Member,
-    Outcome,
     Pattern,
-    Predicate,
     Push,
     Replace,
 )
-from batonpass.core.team.rules import Rule, checked_rules
-from batonpass.core.team.tools import TOOL_NAME, check_tool_name
+from batonpass.core.team.referee import Referee
+from batonpass.core.team.rules import Rule, Rules, checked_rules
+from batonpass.core.team.seats import Edge, OfferedAction, Path, Seat
+from batonpass.core.team.tools import TOOL_NAME, Tool, check_tool_name
 
 MAX_DEPTH = 32
 ASK_TOOL = "ask_user"
-
-Path = tuple[str, ...]
-
-
-@dataclass(eq=False, slots=True)
-class Seat:
-    """One place in the team. `patterns` holds those around it, outermost first.
-
-    Control that arrives here lands at `entry`: the seat itself, or a pattern's first agent.
-    """
-
-    path: Path
-    member: Member
-    patterns: tuple[Pattern, ...]
-    agent: Agent | None
-    position: Position
-    entry: Seat = field(init=False)
-    next_turn: Seat = field(init=False)
-    edges: dict[str, Edge] = field(default_factory=dict)
-    actions: dict[str, tuple[int, Action]] = field(default_factory=dict)
-    menus: dict[object, Any] = field(default_factory=dict)
-
-    @property
-    def name(self) -> str:
-        return self.member.who.name
-
-    @property
-    def human(self) -> bool:
-        return isinstance(self.member.who, Human)
-
-
-@dataclass(frozen=True, slots=True)
-class Edge:
-    """A transfer that the pattern at `depth` offers. `tool` is set if it is a tool of its own."""
-
-    depth: int
-    move: Push | Replace
-    target: Seat
-    tool: str | None = None
-
-    @property
-    def packet(self) -> Packet | None:
-        agent = self.target.entry.agent
-        return agent.context if agent and isinstance(agent.context, Packet) else None
 
 
 class CompiledTeam:
@@ -92,28 +46,47 @@ class CompiledTeam:
         self.limits = limits
         self.rules = checked_rules(rules)
         self.approval_expiry = approval_expiry
-        self.judge: Callable[[Predicate, Outcome], bool] = lambda test, got: bool(test(got))
+        self.referee = Referee()
         self.seats: dict[Path, Seat] = {}
         self.agents: dict[str, Agent] = {}
         self.humans: dict[str, Seat] = {}
-        self.owners: dict[Path, Seat] = {}  # the seats that can get a user's message
+        self.owners: dict[Path, Seat] = {}
+        """The seats that can get a user's message."""
         self.entry = self._seat((), Member(root), (), owner=True).entry
         for seat in self.seats.values():
             seat.next_turn = self._next_turn(seat)
             if seat.agent:
                 self._connect(seat, seat.agent)
-        self.tools = tuple(dict.fromkeys(n for a in self.agents.values() for n in a._tools))
+        self.tools = tuple(dict.fromkeys(n for a in self.agents.values() for n in tools_of(a)))
         self.conditional = any(seat.member.enabled for seat in self.seats.values())
         self.budgeted = any(agent.budget for agent in self.agents.values())
+        self.metered = any((limits.seconds, limits.tokens, limits.cost))
         self._check_tool_transfers()
         self.check_rules(self.rules)
 
-    def outcome(self, answer: Answer) -> Outcome:
-        """An answer as patterns see it."""
-        assert answer.status != "invalid" and answer.status != "refused"
-        typed = answer.status == "ok" and not answer.action
-        output = self.output(answer.author, answer.text) if typed else None
-        return Outcome(answer.text, answer.status, answer.author, output, answer.action)
+    def copy(self, referee: Referee, cast: Callable[[Agent], Agent], rules: Rules) -> CompiledTeam:
+        """The same seats and edges under another referee and rules, with `cast(agent)` in each."""
+        team = copy.copy(self)
+        team.referee, team.rules = referee, rules
+        team.agents = {name: cast(agent) for name, agent in self.agents.items()}
+        team.seats = seats = {
+            path: Seat(
+                path, old.member, old.patterns, old.agent and team.agents[old.name], old.position
+            )
+            for path, old in self.seats.items()
+        }
+        for path, old in self.seats.items():
+            new = seats[path]
+            new.entry, new.next_turn = seats[old.entry.path], seats[old.next_turn.path]
+            new.edges = {n: replace(e, target=seats[e.target.path]) for n, e in old.edges.items()}
+            new.actions = old.actions
+        team.humans = {name: seats[old.path] for name, old in self.humans.items()}
+        team.owners = {path: seats[path] for path in self.owners}
+        team.entry = seats[self.entry.path]
+        return team
+
+    def tools_of(self, agent: str) -> Mapping[str, Tool[..., Any]]:
+        return tools_of(self.agents[agent])
 
     def output(self, author: str, text: str) -> BaseModel | None:
         """`text` as the `output` type of its author, if it has one and the text is of it."""
@@ -192,30 +165,30 @@ class CompiledTeam:
             seat.entry = self.seats[(*seat.path, start)].entry
 
     def _next_turn(self, seat: Seat) -> Seat:
-        for depth, pattern in enumerate(seat.patterns):
-            around = self.seats[seat.path[:depth]]
+        for level, pattern in enumerate(seat.patterns):
+            around = self.seats[seat.path[:level]]
             if around.entry is around or around is seat:
                 return around.entry
-            name = pattern.require("next_turn", pattern.next_turn(seat.path[depth]))
-            if name != seat.path[depth]:
+            name = pattern.require("next_turn", pattern.next_turn(seat.path[level]))
+            if name != seat.path[level]:
                 return self.seats[(*around.path, name)].entry
         return seat
 
     def _connect(self, seat: Seat, agent: Agent) -> None:
-        for depth in reversed(range(len(seat.path))):
-            pattern, name = seat.patterns[depth], seat.path[depth]
+        for level in reversed(range(len(seat.path))):
+            pattern, name = seat.patterns[level], seat.path[level]
             for move in pattern.transfers(name):
-                target = self.seats[(*seat.path[:depth], move.member)]
+                target = self.seats[(*seat.path[:level], move.member)]
                 as_tool = isinstance(move, Push) and move.as_tool
                 tool = target.member.tool_name or tool_name(move.member) if as_tool else None
                 if move.member not in (name, agent.name):
-                    seat.edges.setdefault(move.member, Edge(depth, move, target, tool))
+                    seat.edges.setdefault(move.member, Edge(level, move, target, tool))
             for action in pattern.actions(name):
                 check_tool_name(action.name)
-                seat.actions.setdefault(action.name, (depth, action))
-            if not pattern.leads(name) or self.seats[seat.path[:depth]].position.branches:
+                seat.actions.setdefault(action.name, OfferedAction(level, action))
+            if not pattern.leads(name) or self.seats[seat.path[:level]].position.branches:
                 break
-        names = [*agent._tools, *seat.actions, *(e.tool for e in seat.edges.values() if e.tool)]
+        names = [*seat.tools, *seat.actions, *(e.tool for e in seat.edges.values() if e.tool)]
         names += [ASK_TOOL] * agent.asks_user
         for name in sorted(name for name in names if names.count(name) > 1):
             raise TeamError(
@@ -229,7 +202,7 @@ class CompiledTeam:
             if seat.agent:
                 reach[seat.name].update(dict.fromkeys(seat.edges))
         for agent in self.agents.values():
-            for tool in agent._tools.values():
+            for tool in tools_of(agent).values():
                 for name in sorted(set(tool.transfers) - set(reach[agent.name])):
                     raise TeamError(
                         f"Tool {tool.name!r} transfers to {name!r}, which is neither a target of "

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 
 from batonpass.core.errors import TeamError
-from batonpass.core.messages import Tokens
+from batonpass.core.log.records import Tokens
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,17 +62,6 @@ def cost_of(used: Tokens, price: Price) -> float:
         + used.cache_write * written
         + used.output * price.output
     ) / 1e6
-
-
-def overspent(bounds: Limits | Budget, seconds: float, tokens: int, cost: float) -> str | None:
-    """The first of the three bounds that is used up, as `name=value`."""
-    if bounds.seconds is not None and seconds >= bounds.seconds:
-        return f"seconds={bounds.seconds:g}"
-    if bounds.tokens is not None and tokens >= bounds.tokens:
-        return f"tokens={bounds.tokens}"
-    if bounds.cost is not None and cost >= bounds.cost:
-        return f"cost={bounds.cost:g}"
-    return None
 
 
 def _check(bounds: Limits | Budget | Price, may_be_zero: tuple[str, ...]) -> None:

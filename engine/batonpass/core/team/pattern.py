@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Literal, NoReturn, TypeAlias
+from typing import Any, ClassVar, Literal, NoReturn, TypeAlias
 
 from pydantic import BaseModel
 
 from batonpass.core.errors import TeamError, suggest
 from batonpass.core.log.events import VisitStatus
+from batonpass.core.notebook import Drawable
 from batonpass.core.team.agent import Agent, Human
 from batonpass.core.team.tools import ToolContext, check_tool_name
 from batonpass.core.text import check_name
@@ -158,7 +159,7 @@ class Member:
         return self.who.name
 
 
-class Pattern:
+class Pattern(Drawable):
     """The base of every pattern. Override the questions that yours answers differently.
 
     With no `lead`, the first member leads. Every method must be pure and keep nothing on `self`.
@@ -252,6 +253,19 @@ class Pattern:
     def speaks(self, visit: Visit) -> bool:
         """Whether an answer now would be the pattern's own, and so may stream to the user."""
         return True
+
+    _written_together: ClassVar[tuple[object, object]] = (speaks, finished)
+    """The class's `speaks`, and the `finished` that was in force when that was written."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.speaks is not cls._written_together[0]:
+            cls._written_together = (cls.speaks, cls.finished)
+
+
+def knows_who_speaks(pattern: Pattern) -> bool:
+    """An inherited `speaks` knows nothing of a newer `finished`, and would let a draft out."""
+    return type(pattern).finished is pattern._written_together[1]
 
 
 Teammate: TypeAlias = Agent | Human | Pattern | Member

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from batonpass.core.errors import TeamError, suggest
 from batonpass.core.log.events import STORED_TYPES, Event
@@ -46,7 +46,10 @@ class Rule(Generic[S]):
                 object.__setattr__(self, name, (names,))
 
 
-def checked_rules(rules: Iterable[object]) -> tuple[Rule[Any], ...]:
+Rules: TypeAlias = tuple[Rule[Any], ...]
+
+
+def checked_rules(rules: Iterable[object]) -> Rules:
     """A rule that listens for an event that does not exist would hold whatever happened."""
     found = []
     for rule in rules:
@@ -69,7 +72,7 @@ def step(rule: Rule[Any], state: Any, event: Event) -> Any:
         return Broken(f"the rule could not judge this ({type(error).__name__}: {error})")
 
 
-def follow(rules: tuple[Rule[Any], ...], states: tuple[Any, ...], event: Event) -> tuple[Any, ...]:
+def follow(rules: Rules, states: tuple[Any, ...], event: Event) -> tuple[Any, ...]:
     """The rules' states after `event`. A rule that it breaks stays where it was."""
     stepped = (step(rule, state, event) for rule, state in zip(rules, states, strict=True))
     return tuple(

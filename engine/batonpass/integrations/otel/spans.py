@@ -13,6 +13,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from batonpass.core.log import events as ev
+from batonpass.core.log.nesting import Nesting, will_return
 from batonpass.core.messages import TRANSFER_TOOL
 
 
@@ -60,12 +61,14 @@ class _Tree:
         self._events, self._conversation = events, conversation
         self._provider, self._content = provider, content
         self._frames: dict[int, Span] = {}
+        self._nesting = Nesting()
         self._call_names: dict[str, str] = {}
         self.running: dict[int | str, Span] = {}  # model calls by frame, and tools by call id
         self.top = self._open("invoke_workflow", name, None, events[0].at)
         self.top.set({"gen_ai.workflow.name": name, "batonpass.turn": events[0].turn})
 
     def add(self, event: ev.Event) -> None:
+        self._nesting.add(event)
         if (event.type == "user_message" or event.type == "resumed") and event.position:
             self._visit(event.seq, event.agent, self.top, event.at, event.position)
         frame = self._frame(event.frame, event.agent)
@@ -138,7 +141,7 @@ class _Tree:
             if event.frame == heir and event.type == "returned":
                 target = event.target
             elif event.frame == heir and event.type == "transferred" and event.position:
-                heir = heir if _returns(event) else event.seq
+                heir = heir if will_return(event) else event.seq
         older = [event for event in self._events if 0 < event.frame < id]
         callers = [event for event in older if event.agent == target]
         # A turn ends in its outermost frame.
@@ -206,10 +209,11 @@ class _Tree:
 
     def _transferred(self, frame: Span, event: ev.Transferred) -> None:
         if event.call:
-            mode = "return_to_caller" if _returns(event) else "pass_control"
+            mode = "return_to_caller" if will_return(event) else "pass_control"
             self._transfer(frame, event).set({"gen_ai.transfer.mode": mode})
         if event.position and event.frame:
-            parent = frame if _returns(event) else frame.parent or self.top
+            # Where the caller's visit began in an earlier turn, `_caller` has placed the source.
+            parent = self._frames.get(self._nesting.caller(event.seq), frame.parent or self.top)
             span = self._visit(event.seq, event.target, parent, event.at, event.position)
             span.set({"batonpass.transfer.kind": event.kind})
             self._say(span, "input", event.task or "")
@@ -229,10 +233,6 @@ class _Tree:
     def _tell(self, span: Span, attribute: str, content: str) -> None:
         if self._content:
             span.attributes[attribute] = content
-
-
-def _returns(event: ev.Transferred) -> bool:
-    return event.kind in ("delegation", "branch")
 
 
 def _extend(span: Span | None, at: float) -> None:

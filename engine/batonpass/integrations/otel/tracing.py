@@ -13,9 +13,9 @@ from opentelemetry.context import Context
 
 from batonpass.core.errors import TeamError
 from batonpass.core.log.events import Event
+from batonpass.core.team.hooks import Hooks
 from batonpass.core.team.tools import ToolContext
 from batonpass.integrations.otel.spans import Span, spans_of
-from batonpass.runtime.hooks import Hooks
 
 
 @dataclass(slots=True)

@@ -19,8 +19,9 @@ from batonpass.integrations.temporal.workflow import (
     Receipt,
     Standing,
 )
+from batonpass.runtime.player import checked_id
 from batonpass.runtime.result import Result, RunFailed, result_of
-from batonpass.runtime.runner import Runner, _id
+from batonpass.runtime.runner import Runner, config_of
 
 # Temporal warns from 512 KB and refuses from 2 MB, and quoting can double a command's size.
 MAX_COMMAND = 250_000
@@ -50,8 +51,10 @@ async def send(
     require_shared_store(runner)
     if not heartbeat >= 1:
         raise TeamError(f"heartbeat must be 1 second or more, not {heartbeat!r}.")
-    id = _id(conversation)
-    message_id = os.urandom(16).hex() if message_id is None else _id(message_id, "message_id")
+    id = checked_id(conversation)
+    message_id = (
+        os.urandom(16).hex() if message_id is None else checked_id(message_id, "message_id")
+    )
     order = Order(id, message_id, _written(input))
     while (receipt := await _deliver(client, order, task_queue, heartbeat)) is None:
         await asyncio.sleep(0.2)
@@ -61,7 +64,7 @@ async def send(
         raise StoreError(
             "The turn ran, but is not in this runner's store. Give it the store of the workers."
         )
-    result = result_of(runner._team, id, events)
+    result = result_of(config_of(runner).team, id, events)
     if result.status == "failed":
         raise RunFailed(result)
     return result

@@ -14,7 +14,8 @@ from anyio import CapacityLimiter, to_thread
 from anyio.lowlevel import RunVar
 
 from batonpass.core.errors import TeamError, needs_extra, suggest
-from batonpass.core.messages import Model, Reply, Request, Tokens, say, transfer
+from batonpass.core.log.records import Tokens
+from batonpass.core.messages import Model, Reply, Request, say, transfer
 
 logger = logging.getLogger("batonpass.models")
 

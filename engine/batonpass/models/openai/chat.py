@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from batonpass.core.messages import Attachment, Message, Request
+from batonpass.core.log.records import Attachment
+from batonpass.core.messages import Message, Request
 from batonpass.models.attachments import is_image
 from batonpass.models.errors import EndpointError
 from batonpass.models.openai.chat_reader import ChatReader

@@ -14,7 +14,8 @@ from urllib.parse import urlsplit
 import anyio
 
 from batonpass.core.errors import TeamError, suggest
-from batonpass.core.messages import Model, Reply, Request, Tokens
+from batonpass.core.log.records import Tokens
+from batonpass.core.messages import Model, Reply, Request
 from batonpass.models.concessions import Concessions
 from batonpass.models.errors import (
     DeadlineExceeded,

@@ -4,7 +4,8 @@ import json
 import re
 from typing import Any
 
-from batonpass.core.messages import Attachment, Message, Reply, Request, ToolCall
+from batonpass.core.log.records import Attachment
+from batonpass.core.messages import Message, Reply, Request, ToolCall
 from batonpass.models.attachments import is_image, is_inline
 from batonpass.models.errors import EndpointError, ModelRefused, ReplyCutOff, classify
 from batonpass.models.openai.wire import (

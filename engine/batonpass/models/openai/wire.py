@@ -6,16 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar, TypeAlias
 
-from batonpass.core.messages import (
-    Attachment,
-    Message,
-    Native,
-    Reply,
-    Request,
-    Tokens,
-    ToolCall,
-    ToolSpec,
-)
+from batonpass.core.log.records import Attachment, Native, Tokens
+from batonpass.core.messages import Message, Reply, Request, ToolCall, ToolSpec
 from batonpass.models.attachments import is_image, is_inline, parts
 from batonpass.models.errors import EndpointError
 from batonpass.models.message_cache import MessageCache

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field, field_validator
 from starlette.exceptions import HTTPException
 
 from batonpass.core.log.commands import Send
-from batonpass.core.messages import Attachment
+from batonpass.core.log.records import Attachment
 from batonpass.server.bodies import check_message
 
 MAX_MESSAGES = 4000

@@ -15,14 +15,16 @@ from starlette.routing import Route
 
 from batonpass.core.log.commands import Send
 from batonpass.core.log.events import Event
+from batonpass.core.machine.streaming import plain_speakers
 from batonpass.runtime.result import Result
+from batonpass.runtime.runner import config_of
 from batonpass.server import sse
 from batonpass.server.access import Access, bearer
 from batonpass.server.bodies import invalid, read_object
 from batonpass.server.errors import describe
 from batonpass.server.openai.chat_request import ChatRequest, Said
 from batonpass.server.openai.histories import Histories, Thread
-from batonpass.server.public import NOTICES, plain_speakers
+from batonpass.server.public import NOTICES
 from batonpass.server.routes import checked_conversation, json_response
 from batonpass.server.turns import Turns, detached
 
@@ -72,7 +74,7 @@ class Completions:
         self._store = turns.runner.store
         self._access = access
         self._histories = Histories(turns.runner)
-        self._speakers = plain_speakers(turns.runner._team)
+        self._speakers = plain_speakers(config_of(turns.runner).team)
         self._name = turns.runner.team.name
         self._model = {
             "id": self._name,

@@ -13,8 +13,9 @@ from itertools import accumulate
 
 from batonpass.core.log.commands import Command, GiveBack, HumanReply, Send, TakeOver
 from batonpass.core.log.events import Event
-from batonpass.core.machine.decide import decide, fold, initial
-from batonpass.runtime.runner import Runner
+from batonpass.core.machine.decide import decide
+from batonpass.core.machine.fold import apply, initial
+from batonpass.runtime.runner import Runner, config_of
 from batonpass.server.openai.chat_request import Said
 from batonpass.server.openai.digest import digest
 from batonpass.server.openai.history_index import fingerprint, tells_more
@@ -42,7 +43,7 @@ class Thread:
 class Histories:
     def __init__(self, runner: Runner) -> None:
         self._store = runner.store
-        self._team = runner._team
+        self._team = config_of(runner).team
         self._index = history_index(runner.store)
 
     async def find(self, client: str, dialogue: Sequence[Said]) -> Thread:
@@ -108,7 +109,7 @@ class Histories:
         So no model or tool runs, and no agent takes the client's word for its own.
         """
         team, log = self._team, list(start)
-        state = fold(team, initial(team), log)
+        state = apply(initial(team), *log, rules=team.rules)
         if history:
             known = any(seat.name == owner for seat in team.owners.values())
             commands: list[Command] = [

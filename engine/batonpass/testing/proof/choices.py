@@ -37,26 +37,3 @@ class Choices:
         index = len(self._widths)
         self._widths.append(width)
         return self._tape[index] if index < len(self._tape) else 0
-
-
-class AnyBound:
-    """Stands for a limit's number. Each time the core compares with it, it may be reached.
-
-    A `lasting` one stays reached for the rest of the decision, as a turn's counters only rise.
-    """
-
-    def __init__(self, choices: Choices, name: str, value: float, lasting: bool) -> None:
-        self._choices, self._name, self._value, self._lasting = choices, name, value, lasting
-
-    def __le__(self, spent: float) -> bool:
-        if self._name == "steps_per_visit" and not spent:
-            return False
-        if self._name in self._choices.struck:
-            return True
-        reached = bool(self._choices.guess(2))
-        if reached and self._lasting:
-            self._choices.struck.add(self._name)
-        return reached
-
-    def __format__(self, spec: str) -> str:
-        return format(self._value, spec)

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic_core import to_json
 
 from batonpass.core.log.events import Position
-from batonpass.core.machine.state import Answer, Frame, State
+from batonpass.core.machine.state import Ending, Frame, State
 from batonpass.testing.proof.pattern_probe import PatternProbes
 from batonpass.testing.proof.plan import Plan
 
@@ -42,18 +42,18 @@ def _frame(frame: Frame, frames: list[Frame], plan: Plan, patterns: PatternProbe
     if frame.parent:
         index, parent = next((i, f) for i, f in enumerate(frames) if f.id == frame.parent)
         call = frame.call and [*parent.calls].index(frame.call)
-        caller = index, call, frame.depth, frame.parallel
+        caller = index, call, frame.caller_level, frame.parallel
     retries = frame.retries
     return (
         _position(frame.position, patterns),
         caller,
-        bool(frame.asked),
+        bool(frame.model_call_seq),
         frame.asking,
         len(frame.queue),
         frame.steps if plan.exact else not plan.plain and bool(frame.steps),
         # No cause is counted past two.
         retries and frozenset((cause, min(retries.count(cause), 2)) for cause in retries),
-        frame.answer and _answer(frame.answer, patterns),
+        frame.ending and _ending(frame.ending, patterns),
         frame.returns and _returns(frame, frames, plan, patterns),
         frame.children > 1 and plan.joins and _order(frame, frames),
         *[
@@ -67,31 +67,31 @@ def _frame(frame: Frame, frames: list[Frame], plan: Plan, patterns: PatternProbe
     )
 
 
-def _answer(answer: Answer, patterns: PatternProbes) -> Hashable:
-    chosen = answer.action in patterns.chosen and answer.text
-    return answer.status, answer.author, answer.action, chosen
+def _ending(ending: Ending, patterns: PatternProbes) -> Hashable:
+    chosen = ending.action in patterns.chosen and ending.text
+    return ending.status, ending.author, ending.action, chosen
 
 
 def _returns(frame: Frame, frames: list[Frame], plan: Plan, patterns: PatternProbes) -> Hashable:
     unread = frame.returns[len(frame.returns) - frame.unread :]
     found: list[Any] = []
     if plan.exact:
-        found.append(frozenset({r.member: r.answer.status for r in frame.returns}.items()))
+        found.append(frozenset({r.member: r.ending.status for r in frame.returns}.items()))
     if unread and plan.joins:
-        sent = [f.sent for f in frames if f.parent == frame.id]
+        sent = [f.delegated_seq for f in frames if f.parent == frame.id]
         for r in sorted(unread):
-            place = sum(other < r.sent for other in sent)
-            found.append((place, r.depth, r.member, _answer(r.answer, patterns)))
+            place = sum(other < r.delegated_seq for other in sent)
+            found.append((place, r.level, r.member, _ending(r.ending, patterns)))
         # Of a member that was sent twice, `Visit.returns` has what came back last.
-        found.append(frozenset({r.member: _answer(r.answer, patterns) for r in unread}.items()))
+        found.append(frozenset({r.member: _ending(r.ending, patterns) for r in unread}.items()))
     elif unread:
         # All that the core asks of outcomes that no pattern looks at.
-        statuses = {r.answer.status for r in unread}
-        found += ["ok" in statuses, statuses == {"stopped"}, frozenset(r.depth for r in unread)]
+        statuses = {r.ending.status for r in unread}
+        found += ["ok" in statuses, statuses == {"stopped"}, frozenset(r.level for r in unread)]
     return tuple(found)
 
 
 def _order(frame: Frame, frames: list[Frame]) -> Hashable:
     """The order in which the frame's children were sent, which is that of their outcomes."""
     children = [index for index, child in enumerate(frames) if child.parent == frame.id]
-    return tuple(sorted(children, key=lambda index: frames[index].sent))
+    return tuple(sorted(children, key=lambda index: frames[index].delegated_seq))

@@ -13,8 +13,8 @@ from batonpass.core.machine.state import Frame, State, pending
 from batonpass.core.messages import TRANSFER_TOOL, Reply
 from batonpass.core.team.compiled import CompiledTeam
 from batonpass.core.team.context import Summary
-from batonpass.runtime.hooks import Refuse
-from batonpass.runtime.runner import Runner
+from batonpass.core.team.hooks import Refuse
+from batonpass.runtime.runner import Runner, config_of
 from batonpass.testing.proof.plan import Plan
 from batonpass.testing.proof.replies import Batch, Replies
 from batonpass.testing.simulation.samples import answer_for
@@ -49,18 +49,18 @@ class Options:
 
     def __init__(self, runner: Runner, team: CompiledTeam, plan: Plan, give_back_to: bool) -> None:
         self.bounded = False
-        self._team, self._plan, self._hooks = team, plan, runner._config.hooks
+        self._team, self._plan, self._hooks = team, plan, config_of(runner).hooks
         self._override = UNUSUAL if give_back_to else OVERRIDE
         self._replies: dict[object, Replies] = {}
         self._answers = {name: answer_for(agent.output) for name, agent in team.agents.items()}
-        budgets = [agent.budget for agent in runner._team.agents.values() if agent.budget]
+        budgets = [agent.budget for agent in config_of(runner).team.agents.values() if agent.budget]
         self._deadline = runner.limits.seconds or any(budget.seconds for budget in budgets)
         noticed = {agent for agent, _ in plan.noticed}
         loud = [path for path, seat in team.seats.items() if seat.name in noticed]
         self._loud = {path[:depth] for path in loud for depth in range(len(path) + 1)}
         # A member that can transfer to its siblings may become any of them.
         for path, seat in team.seats.items():
-            self._loud.update(path[: edge.depth + 1] for edge in seat.edges.values())
+            self._loud.update(path[: edge.level + 1] for edge in seat.edges.values())
 
     def __call__(self, state: State) -> Iterator[Option]:
         if state.status != "running":
@@ -102,11 +102,11 @@ class Options:
             lineage = [f for f in state.lineage(state.frames[effect.frame]) if f.parallel]
             branch = lineage[-1] if lineage else None
             if branch and not branch.call and self._is_quiet(branch):
-                quiet.setdefault(branch.sent, []).append(effect)
+                quiet.setdefault(branch.delegated_seq, []).append(effect)
         return quiet[max(quiet)] if len(quiet) > 1 else effects
 
     def _is_quiet(self, branch: Frame) -> bool:
-        return branch.position.path[: branch.depth + 1] not in self._loud
+        return branch.position.path[: branch.caller_level + 1] not in self._loud
 
     def _commands(self, state: State) -> Iterator[Option]:
         yield _command(Step("message", "Hello."))
@@ -134,7 +134,7 @@ class Options:
         step, answer = Step("answer", name, nth=nth), self._answers[name]
         for batch in self._batches(state, frame):
             calls = tuple(
-                candidate.call.model_copy(update={"id": call_id(frame.asked, index)})
+                candidate.call.model_copy(update={"id": call_id(frame.model_call_seq, index)})
                 for index, candidate in enumerate(batch)
             )
             gated = tuple(said for candidate in batch for said in candidate.gated)
@@ -146,7 +146,7 @@ class Options:
             )
         yield Option(fx.ModelAnswered(id, {}, answer), step, USUAL, Reply(answer))
         # Where no pattern sees the outcome, the core treats an empty answer as it does a failure.
-        unseen = len(frame.position.path) == frame.depth + 1 and not self._plan.joins
+        unseen = len(frame.position.path) == frame.caller_level + 1 and not self._plan.joins
         if not (unseen and self._plan.plain and not self._plan.exact):
             yield Option(fx.ModelAnswered(id, {}), step, UNUSUAL, Reply())
         yield Option(fx.ModelErred(id, {}, str(FAILURE)), step, UNUSUAL, FAILURE)
@@ -161,7 +161,7 @@ class Options:
             yield Option(fx.SummaryWritten(id, {}, "A summary.", 0), step, GUESS)
 
     def _batches(self, state: State, frame: Frame) -> Iterator[Batch]:
-        key = (frame.position.path, frame.depth, frame.parallel)
+        key = (frame.position.path, frame.caller_level, frame.parallel)
         if key not in self._replies:
             menu = menu_for(self._team.seats[frame.position.path], frame)
             self._replies[key] = Replies(self._team, frame.agent, menu, self._plan, frame.parallel)
@@ -170,7 +170,7 @@ class Options:
 
     def _results(self, state: State, frame: Frame, call: Call) -> Iterator[Option]:
         team, name, plain = self._team, call.name, self._plan.plain
-        seat, tool = team.seats[frame.position.path], team.agents[frame.agent]._tools[name]
+        seat, tool = team.seats[frame.position.path], team.tools_of(frame.agent)[name]
         nth = _rank(state, name, call.id, "running")
         failure = Step("fail", name, nth=nth)
         yield Option(fx.ToolReturned(frame.id, call.id, "ok", ""), Step("succeed", name, nth=nth))

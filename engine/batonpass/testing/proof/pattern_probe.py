@@ -53,11 +53,8 @@ class PatternProbes:
                     outcome = Outcome(text, status, seat.name, output)
                     self.outcomes.setdefault(member, {})[status, seat.name] = outcome
 
-    def attach(self, team: CompiledTeam) -> None:
-        team.judge = lambda predicate, outcome: self.choices.test()
-        for seat in team.seats.values():
-            probes: Any = tuple(_Probe(pattern, self) for pattern in seat.patterns)
-            seat.patterns = probes
+    def probe(self, pattern: Pattern) -> "_Probe":
+        return _Probe(pattern, self)
 
     def masked(self, state: Any, mask: object) -> Any:
         """A pattern's state with `mask` for each answer in it."""
@@ -87,9 +84,6 @@ class PatternProbes:
 class _Probe:
     def __init__(self, pattern: Pattern, known: PatternProbes) -> None:
         self._pattern, self._known = pattern, known
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._pattern, name)
 
     def __repr__(self) -> str:
         return repr(self._pattern)

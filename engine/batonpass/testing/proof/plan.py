@@ -56,7 +56,9 @@ def plan_for(
     for probe in probes:
         if probe.built_in:
             for agent in team.agents.values():
-                noticed.update((agent.name, t) for t in probe.original.tools if t in agent._tools)
+                noticed.update(
+                    (agent.name, t) for t in probe.original.tools if t in team.tools_of(agent.name)
+                )
         if not plain:
             reactions = list(probe.reactions())
             noticed.update((event.agent, _mark(event)) for event, _, _ in reactions)

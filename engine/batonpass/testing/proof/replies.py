@@ -131,7 +131,7 @@ def _mistakes(team: CompiledTeam, menu: Menu) -> Iterator[CandidateCall]:
     """A refused call under each name that the team knows, and under one that it does not."""
     names = [INVENTED, TRANSFER_TOOL, ASK.name]
     for seat in team.seats.values():
-        names += [*(seat.agent._tools if seat.agent else ()), *seat.actions]
+        names += [*seat.tools, *seat.actions]
         names += [edge.tool for edge in seat.edges.values() if edge.tool]
     for name in dict.fromkeys(names):
         asked = ToolCall(name, "{")

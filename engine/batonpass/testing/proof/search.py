@@ -6,28 +6,24 @@ import heapq
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from batonpass.core.log.events import Event
-from batonpass.core.machine.decide import decide, initial
+from batonpass.core.machine.decide import decide
+from batonpass.core.machine.fold import initial
 from batonpass.core.machine.state import State
-from batonpass.core.team.agent import Agent
-from batonpass.core.team.compiled import CompiledTeam
-from batonpass.core.team.limits import Limits
+from batonpass.core.team.agent import tools_of
 from batonpass.core.team.rules import Broken, Rule, step
-from batonpass.runtime.runner import Runner
+from batonpass.runtime.runner import Runner, config_of
 from batonpass.testing.auditing import Violation
-from batonpass.testing.proof.choices import AnyBound, Tape
+from batonpass.testing.proof.choices import Tape
 from batonpass.testing.proof.fingerprint import fingerprint
 from batonpass.testing.proof.options import CRASH, GUESS, OVERRIDE, Expiry, Option, Options
 from batonpass.testing.proof.pattern_probe import PatternProbes
 from batonpass.testing.proof.plan import Plan
-from batonpass.testing.simulation.standins import plain_agent, recast
+from batonpass.testing.proof.referee import SearchReferee
+from batonpass.testing.simulation.standins import plain_agent
 from batonpass.testing.simulation.steps import PlayedStep, Step
-
-UNLIMITED = 10**9
-COUNTERS = ("model_calls", "transfers", "tool_calls", "steps_per_visit")
 
 
 class Path(NamedTuple):
@@ -61,7 +57,12 @@ class Search:
     ) -> None:
         self.plan, self._watched, self._patterns, self._tick = plan, watched, patterns, tick
         self._choices = patterns.choices
-        self._team = self._team_for(runner, enforced)
+        patterns.guessing = not plan.exact
+        self._team = config_of(runner).team.copy(
+            referee=SearchReferee(plan, patterns),
+            cast=lambda agent: plain_agent(agent, list(tools_of(agent).values())),
+            rules=tuple(enforced),
+        )
         self.options = Options(runner, self._team, plan, give_back_to)
         self.costs: dict[Hashable, int] = {}
         self.decisions = 0
@@ -116,11 +117,6 @@ class Search:
                 calls[id] = calls[id]._replace(approval=approval.model_copy(update={"expires": 0}))
             return [], state
         events, state, _ = decide(self._team, state, option.input, 0.0)
-        if not self.plan.exact:
-            # A cycle stops a turn just where the limit on transfers could.
-            for frame in state.frames.values():
-                frame.handoffs, frame.delegation = (), None
-            state.idle = -UNLIMITED
         return events, state
 
     def _watch(self, states: tuple[Any, ...], events: list[Event]) -> tuple[Any, ...] | Violation:
@@ -156,35 +152,3 @@ class Search:
             tests = tuple(self._choices.tests)
             history.append(PlayedStep(replace(taken, tests=tests), option.reply, events))
         return history
-
-    def _team_for(self, runner: Runner, enforced: Sequence[Rule[Any]]) -> CompiledTeam:
-        """The runner's team, with any limit free to be reached at any time, or never."""
-        limits, plan = runner.limits, self.plan
-        team = CompiledTeam(runner.team, limits, enforced, runner.approval_expiry)
-        recast(team, self._cast)
-        self._patterns.attach(team)
-        self._patterns.guessing = not plan.exact
-        if plan.plain and not plan.exact:
-            team.limits = Limits(**dict.fromkeys(COUNTERS, UNLIMITED))
-        elif not plan.exact:
-            bounds: Any = self._any_spending(limits, "turn")
-            for name in COUNTERS:
-                lasting = name in ("model_calls", "tool_calls")
-                setattr(bounds, name, AnyBound(self._choices, name, getattr(limits, name), lasting))
-            bounds.visits_per_agent = None  # Like a cycle.
-            team.limits = bounds
-        return team
-
-    def _cast(self, agent: Agent) -> Agent:
-        agent = plain_agent(agent, list(agent._tools.values()))
-        if agent.budget and not self.plan.exact:
-            return replace(agent, budget=self._any_spending(agent.budget, "visit"))
-        return agent
-
-    def _any_spending(self, bounds: Any, scope: str) -> Any:
-        """The core treats seconds, tokens and cost alike, so the first that is set will do."""
-        spending = SimpleNamespace(seconds=None, tokens=None, cost=None)
-        for name in [name for name in vars(spending) if getattr(bounds, name)][:1]:
-            bound = AnyBound(self._choices, scope, getattr(bounds, name), scope == "turn")
-            setattr(spending, name, bound)
-        return spending

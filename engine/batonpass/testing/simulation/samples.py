@@ -8,7 +8,7 @@ from pydantic_core import to_json
 
 from batonpass.core.machine.menu import Menu
 from batonpass.core.messages import TRANSFER_TOOL, ToolCall
-from batonpass.core.team.compiled import Edge
+from batonpass.core.team.seats import Edge
 from batonpass.core.team.signature import schema_of
 
 ANSWER = "Here is my answer."
@@ -70,7 +70,7 @@ def transfer_arguments(edge: Edge, by_tool: bool = False) -> dict[str, Any]:
     if edge.packet and edge.target.entry.agent:
         arguments |= sample(schema_of(edge.packet.payload))
         if field := edge.packet.payload.model_fields.get("allowed_actions"):
-            arguments[field.alias or "allowed_actions"] = list(edge.target.entry.agent._tools)
+            arguments[field.alias or "allowed_actions"] = list(edge.target.entry.tools)
     elif edge.tool:
         arguments["task"] = "text"
     return arguments

@@ -1,6 +1,5 @@
 """Copies of a user's runner and team in which none of the user's code is left to call."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -8,7 +7,6 @@ from pydantic import JsonValue, RootModel
 from pydantic_core import to_json
 
 from batonpass.core.team.agent import Agent
-from batonpass.core.team.compiled import CompiledTeam
 from batonpass.core.team.context import Summary
 from batonpass.core.team.pattern import Pattern
 from batonpass.core.team.tools import Tool
@@ -23,14 +21,6 @@ SUMMARISER = FunctionModel(lambda request: "A summary.", name="stand-in")
 
 def as_runner(subject: Subject) -> Runner:
     return subject if isinstance(subject, Runner) else Runner(subject, model=SUMMARISER)
-
-
-def recast(team: CompiledTeam, cast: Callable[[Agent], Agent]) -> None:
-    """Put `cast(agent)` in each agent's place. `team` must be nobody else's."""
-    team.agents = {name: cast(agent) for name, agent in team.agents.items()}
-    for seat in team.seats.values():
-        if seat.agent:
-            seat.agent = team.agents[seat.name]
 
 
 def plain_agent(agent: Agent, tools: list[Tool[..., Any]]) -> Agent:
@@ -57,10 +47,3 @@ def lenient(tool: Tool[..., Any]) -> Tool[..., Any]:
     return replace(
         tool, bind=lambda given: parse_object(given) if given == accepted else tool.bind(given)
     )
-
-
-def enable_all(team: CompiledTeam) -> None:
-    """A member that `enabled` shuts out is one that the model could as well not choose."""
-    team.conditional = False
-    for seat in team.seats.values():
-        seat.member = replace(seat.member, enabled=None)

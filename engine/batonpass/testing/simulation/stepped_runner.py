@@ -8,27 +8,31 @@ from contextvars import Context, ContextVar
 from dataclasses import replace
 from typing import Any, TypeVar
 
+import anyio
+
 from batonpass.core.errors import CommandRefused, ToolError
 from batonpass.core.log.commands import Approve, Command, Reject
 from batonpass.core.log.events import Event
-from batonpass.core.machine.decide import initial
-from batonpass.core.machine.state import State, apply, pending
+from batonpass.core.machine.fold import apply, initial
+from batonpass.core.machine.state import State, pending
 from batonpass.core.messages import TRANSFER_TOOL, Model, Reply, Request
-from batonpass.core.team.agent import Agent
+from batonpass.core.team.agent import Agent, tools_of
+from batonpass.core.team.hooks import Hooks, Refuse
+from batonpass.core.team.pattern import Outcome, Predicate
+from batonpass.core.team.referee import Referee
 from batonpass.core.team.tools import Tool, ToolContext
-from batonpass.runtime.hooks import Hooks, Refuse, resolved
-from batonpass.runtime.result import RunFailed
-from batonpass.runtime.turn_context import logger
+from batonpass.runtime.hooks import Chain, resolved
+from batonpass.runtime.player import Player
+from batonpass.runtime.runner import config_of
+from batonpass.runtime.turn_context import RunnerConfig, logger
 from batonpass.stores.memory import MemoryStore
 from batonpass.testing.scripted import ScriptedModel
 from batonpass.testing.simulation.samples import transfer_arguments, written
 from batonpass.testing.simulation.standins import (
     Subject,
     as_runner,
-    enable_all,
     lenient,
     plain_agent,
-    recast,
 )
 from batonpass.testing.simulation.steps import PlayedStep, Step, calls_of, command_of
 
@@ -76,22 +80,13 @@ class SteppedRunner(Hooks):
     name = "stand-in"
 
     def __init__(self, subject: Subject, real: Collection[str] = (), deps: Any = None) -> None:
-        original, store = as_runner(subject), MemoryStore()
-        self.runner = original.replace(
-            store=store,
-            hooks=[self],
-            deps_factory=original.deps_factory if real else None,
-            approval_expiry=original.approval_expiry and NEVER,
-        )
-        self.team = self.runner._team
-        self.state = initial(self.team)
-        self.events = store._logs.setdefault(CONVERSATION, [])
+        original = config_of(as_runner(subject))
         self.requests: list[Request] = []
         self.history: list[PlayedStep] = []
         self.waiting: dict[str, list[tuple[Request, asyncio.Future[Model]]]] = {}
         self._real, self._deps = real, deps
         # In place of a hook that could aim a tool's transfer elsewhere, the stand-in may.
-        seats = self.team.seats.values() if original._config.hooks.before_transfer else ()
+        seats = original.team.seats.values() if original.hooks.before_transfer else ()
         self._redirects = [seat.name for seat in seats]
         self._tools: dict[str, asyncio.Future[Step]] = {}
         self._turn: asyncio.Task[object] | None = None
@@ -101,10 +96,26 @@ class SteppedRunner(Hooks):
         self._step = Step("crash")
         self._reply: Reply | Exception | None = None
         self._gated, self._tests = _Answers(()), _Answers(())
-        recast(self.team, self._cast)
-        enable_all(self.team)
-        self.team.judge = lambda predicate, outcome: self._tests.next()
-        self.runner._config.models = dict.fromkeys(self.team.agents, self)
+        self.team = original.team.copy(_StepReferee(self._test), self._cast, original.team.rules)
+        self.team.approval_expiry = original.team.approval_expiry and NEVER
+        self.state = initial(self.team)
+        self.events: list[Event] = []
+        self._config = RunnerConfig(
+            team=self.team,
+            models=dict.fromkeys(self.team.agents, self),
+            prices=original.prices,
+            hooks=Chain([self]),
+            deps_factory=original.deps_factory if real else None,
+        )
+        self._store = _ListStore(self.events)
+        self._restart()
+
+    def _restart(self) -> None:
+        """Go on as a new process would, with nothing but the log."""
+        self._player = Player(self._config, self._store, cache_size=1)
+
+    def _test(self) -> bool:
+        return self._tests.next()
 
     def __enter__(self) -> "SteppedRunner":
         return self
@@ -157,7 +168,7 @@ class SteppedRunner(Hooks):
             raise Refuse("a hook refused it")
 
     def _cast(self, agent: Agent) -> Agent:
-        return plain_agent(agent, [self._stand_in(tool) for tool in agent._tools.values()])
+        return plain_agent(agent, [self._stand_in(tool) for tool in tools_of(agent).values()])
 
     def _stand_in(self, tool: Tool[..., Any]) -> Tool[..., Any]:
         real = tool.name in self._real
@@ -215,7 +226,7 @@ class SteppedRunner(Hooks):
                     self._start((Approve if step.do == "approve" else Reject)(open.approval.id))
             case "cancel":
                 if self._turn:
-                    await self.runner.cancel(CONVERSATION)
+                    await self._store.cancel(CONVERSATION)
                     await asyncio.wait([self._turn])
             case "crash":
                 await self._crash()
@@ -225,7 +236,9 @@ class SteppedRunner(Hooks):
 
     def _start(self, command: Command | None) -> None:
         if command and not self._turn:
-            run = self.runner.run(command, conversation=CONVERSATION, deps=self._deps)
+            run = self._player.play(
+                command, CONVERSATION, self._deps, None, None, anyio.CancelScope()
+            )
             self._turn = self._loop.create_task(run, context=self._context.copy())
 
     def _expire(self, approval: str) -> None:
@@ -233,7 +246,7 @@ class SteppedRunner(Hooks):
         for index, event in enumerate(self.events):
             if event.type == "approval_requested" and event.id == approval and event.expires:
                 self.events[index] = event.model_copy(update={"expires": 0.0})
-        self.runner._idle.clear()
+        self._restart()
 
     async def _crash(self) -> None:
         """Lose all that is not in the log, and whatever the dying turn would still write."""
@@ -242,7 +255,7 @@ class SteppedRunner(Hooks):
             turn.cancel()
             await asyncio.gather(turn, return_exceptions=True)
             del self.events[stored:]
-        self.runner._idle.clear()
+        self._restart()
 
     async def _settle(self) -> None:
         spins = 0
@@ -253,7 +266,7 @@ class SteppedRunner(Hooks):
         if self._turn and self._turn.done():
             turn, self._turn = self._turn, None
             error = turn.exception()
-            if error and not isinstance(error, CommandRefused | RunFailed):
+            if error and not isinstance(error, CommandRefused):
                 raise error
 
     def _all_wait(self) -> bool:
@@ -266,6 +279,28 @@ class SteppedRunner(Hooks):
         if len(self.events) > self.state.seq:
             self.state = apply(self.state, *self.events[self.state.seq :])
         return self.state
+
+
+class _ListStore(MemoryStore):
+    """Keeps the one conversation in a list that the simulation can cut short, as a crash would."""
+
+    def __init__(self, events: list[Event]) -> None:
+        super().__init__()
+        self._logs[CONVERSATION] = events
+
+
+class _StepReferee(Referee):
+    """Keeps the real limits. A step says what the user's own predicates would have said."""
+
+    def __init__(self, test: Callable[[], bool]) -> None:
+        self._test = test
+
+    def holds(self, predicate: Predicate, outcome: Outcome) -> bool:
+        return self._test()
+
+    def enabled(self, function: Callable[[Any], object], ctx: object) -> bool:
+        """A member that `enabled` shuts out is one that the model could as well not choose."""
+        return True
 
 
 class _Answers:

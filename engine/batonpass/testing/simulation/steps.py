@@ -93,8 +93,10 @@ def command_of(step: Step) -> Command | None:
 
 def asked(state: State, agent: str) -> list[Frame]:
     """The frames in which `agent`'s model has been asked, in the order that `nth` counts."""
-    frames = (frame for frame in state.frames.values() if frame.asked and frame.agent == agent)
-    return sorted(frames, key=lambda frame: frame.asked)
+    frames = (
+        frame for frame in state.frames.values() if frame.model_call_seq and frame.agent == agent
+    )
+    return sorted(frames, key=lambda frame: frame.model_call_seq)
 
 
 def calls_of(state: State, tool: str, phase: str) -> list[OpenCall]:

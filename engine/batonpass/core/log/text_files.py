@@ -5,7 +5,7 @@ from base64 import b64decode
 from email.message import Message as Headers
 from urllib.parse import unquote_to_bytes
 
-from batonpass.core.messages import Attachment
+from batonpass.core.log.records import Attachment
 
 _TEXT_TYPES = ("text/", "application/json", "application/xml", "application/yaml")
 # Python also knows these, which are no charsets and take quadratic time.

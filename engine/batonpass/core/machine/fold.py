@@ -1,0 +1,308 @@
+"""How each event changes the state. An event that breaks ownership is a `StoreError`."""
+
+from typing import Any, assert_never
+
+from batonpass.core.errors import StoreError
+from batonpass.core.log import events as ev
+from batonpass.core.log.nesting import Delegations, delegations_after, will_return
+from batonpass.core.machine.phases import PHASES, Change
+from batonpass.core.machine.state import Ending, Frame, OpenCall, Return, State, pending
+from batonpass.core.team.compiled import CompiledTeam
+from batonpass.core.team.rules import Rules, follow
+
+
+def initial(team: CompiledTeam) -> State:
+    return State(owner=team.entry.name, rules=tuple(rule.start for rule in team.rules))
+
+
+def apply(state: State, *events: ev.Event, rules: Rules = ()) -> State:
+    """A new state, after `events`. Without `rules`, their states are left behind."""
+    state = state.copy()
+    for event in events:
+        fold(state, event, rules)
+    return state
+
+
+def fold(state: State, event: ev.Event, rules: Rules = ()) -> None:
+    """Change `state` by one event. A live turn and a reload both come through here."""
+    _move_control(state, event)
+    observe(state, event, rules)
+
+
+def observe(state: State, event: ev.Event, rules: Rules) -> None:
+    """The half of `fold` that rules depend on. `audit` uses it alone, on any part of a log."""
+    if rules:
+        state.rules = follow(rules, state.rules, event)
+
+
+def _move_control(state: State, event: ev.Event) -> None:
+    running = state.status == "running"
+    seq, turn, at = event.seq, event.turn, event.at
+    if seq != state.seq + 1 or turn != state.turn + (not running):
+        raise _broken(event, "it is out of sequence, or in the wrong turn")
+    if running and at > state.at and event.type != "resumed":
+        state.clock += at - state.at
+    state.seq, state.turn, state.at, state.status = seq, turn, at, "running"
+
+    match event.type:
+        case "model_called":
+            _model_called(state, event)
+        case "model_replied":
+            _model_replied(_billed(state, event), event)
+        case "model_failed":
+            _billed(state, event).ending = Ending(event.status, event.error, event.agent)
+        case "summarised":
+            _billed(state, event).steps -= 1
+        case "transferred":
+            _transferred(state, event)
+        case "returned":
+            _returned(state, event)
+        case "tool_started":
+            _change_call(_active(state, event), event, "start")
+            state.tool_calls += 1
+            state.idle = 0
+        case "tool_finished":
+            _tool_finished(state, event)
+        case "user_message" | "resumed":
+            _begun(state, event)
+        case "replied":
+            _replied(state, event)
+        case "turn_ended":
+            _turn_ended(state, event)
+        case "retried":
+            frame = _active(state, event)
+            frame.ending, frame.unread = None, 0
+            frame.retries += (event.cause,)
+        case "acted":
+            frame = _active(state, event)
+            _close_call(frame, event)
+            frame.ending = Ending("ok", event.value, event.agent, event.action)
+        case "transfer_refused":
+            _transfer_refused(state, event)
+        case "approval_requested":
+            approval = ev.Approval(**event.model_dump(include=set(ev.Approval.model_fields)))
+            _change_call(_frame(state, event), event, "request", approval=approval)
+        case "approval_decided":
+            change: Change = "approve" if event.decision == "approved" else "deny"
+            _change_call(_frame(state, event), event, change, denial=event.reason)
+        case "human_replied":
+            _require(state.human and event.agent == state.owner, event, "they are not the owner")
+        case _ if isinstance(event, ev.LiveEvent):
+            raise _broken(event, "it is never stored")
+        case _:
+            assert_never(event)
+
+
+def _begun(state: State, event: ev.UserMessage | ev.Resumed) -> None:
+    if event.position:
+        _require(not state.human, event, "a person holds the conversation")
+        _require_unwound(state, event)
+        state.frames = {event.seq: _open(state, event, event.agent, event.position, ())}
+    elif event.type == "resumed":
+        for frame in state.frames.values():
+            frame.model_call_seq = 0  # Those replies were lost with the process.
+        return
+    elif not state.human:
+        _active(state, event).asking = False
+        for frame in state.frames.values():
+            frame.steps = 0
+    state.began, state.visits = state.clock, (event.agent,)
+    state.model_calls = state.transfers = state.tool_calls = state.tokens = state.idle = 0
+    state.cost = 0.0
+
+
+def _model_called(state: State, event: ev.ModelCalled) -> None:
+    frame = _active(state, event)
+    _require(not frame.calls and not frame.model_call_seq, event, "a call has no result")
+    frame.model_call_seq, frame.unread = event.seq, 0
+    frame.steps += 1
+    state.model_calls += 1
+    state.idle += 1
+
+
+def _billed(state: State, event: ev.ModelReplied | ev.ModelFailed | ev.Summarised) -> Frame:
+    """End the frame's model call, and charge it to the turn and to every visit around it."""
+    frame = _active(state, event)
+    _require(bool(frame.model_call_seq), event, "no model was called")
+    frame.model_call_seq = 0
+    if event.usage:
+        spenders: list[State | Frame] = [state, *state.lineage(frame)]
+        for spender in spenders:
+            spender.tokens += event.usage.input + event.usage.output
+            spender.cost += event.cost or 0.0
+    return frame
+
+
+def _model_replied(frame: Frame, event: ev.ModelReplied) -> None:
+    if event.calls:
+        frame.calls = {call.id: OpenCall(call) for call in event.calls}
+        if "empty" in frame.retries:
+            frame.retries = tuple(cause for cause in frame.retries if cause != "empty")
+    elif event.fault:
+        frame.ending = Ending(event.fault, event.problem, event.agent)
+    else:
+        frame.ending = Ending("ok" if event.text.strip() else "empty", event.text, event.agent)
+
+
+def _tool_finished(state: State, event: ev.ToolFinished) -> None:
+    frame = _frame(state, event)
+    open_call = frame.calls.get(event.call)
+    if event.transfer:
+        _change_call(frame, event, "redirect", call=event.transfer, by_tool=True)
+        return
+    _close_call(frame, event)
+    if open_call and event.status == "refused":
+        # A mistake counts, or a model could make it for ever.
+        if open_call.call.kind == "transfer":
+            state.transfers += 1
+        else:
+            state.tool_calls += 1
+
+
+def _transferred(state: State, event: ev.Transferred) -> None:
+    if event.kind in ("takeover", "give_back", "reset"):
+        _owner_set_by_command(state, event)
+        return
+    source = _frame(state, event)
+    state.transfers += 1
+    state.visits += (event.target,)
+    if event.position is None:
+        _require(not source.parallel, event, "a parallel branch cannot change the owner")
+        _close_call(source, event)
+        state.owner, state.human, state.closing = event.target, True, "with_human"
+        return
+
+    delegations = delegations_after(event, source.delegations)
+    frame = state.frames[event.seq] = _open(state, event, event.target, event.position, delegations)
+    frame.task = event.task
+    if will_return(event):
+        _delegated(source, event)
+    else:
+        _replaced(state, source, frame, event)
+
+
+def _owner_set_by_command(state: State, event: ev.Transferred) -> None:
+    _require_unwound(state, event)
+    state.owner, state.human = event.target, event.position is None
+    if event.position:
+        state.home, state.frames = event.position, {}
+    if event.kind != "reset":
+        state.closing = "with_human" if state.human else "given_back"
+
+
+def _delegated(caller: Frame, event: ev.Transferred) -> None:
+    if event.call:
+        _change_call(caller, event, "delegate")
+        delegation = (event.target, event.task, event.packet)
+        caller.repeats = caller.repeats + 1 if delegation == caller.last_delegation else 1
+        caller.last_delegation = delegation
+    caller.queue = caller.queue[1:]
+    caller.children += 1
+
+
+def _replaced(state: State, old: Frame, new: Frame, event: ev.Transferred) -> None:
+    _close_call(old, event)
+    _require(not old.calls and not old.children, event, "a call has no result")
+    del state.frames[old.id]
+    if not new.parent and new.position.allowed != state.narrowed.get(new.agent):
+        state.narrowed = {**state.narrowed, new.agent: new.position.allowed}
+    if event.call:
+        new.handoffs = (*old.handoffs, (event.source, event.target))
+
+
+def _transfer_refused(state: State, event: ev.TransferRefused) -> None:
+    frame = _frame(state, event)
+    ending = Ending("stopped", event.reason, event.target)
+    if event.call:
+        _close_call(frame, event)
+    elif frame.queue:
+        (member, _), frame.queue = frame.queue[0], frame.queue[1:]
+        frame.returns += (Return(event.seq, len(frame.position.path), member, ending),)
+        frame.unread += 1
+    else:
+        frame.ending = ending
+
+
+def _returned(state: State, event: ev.Returned) -> None:
+    frame = _frame(state, event)
+    caller = state.frames.get(frame.parent)
+    if caller is None or (caller.agent, frame.call) != (event.target, event.call):
+        raise _broken(event, "that is not its caller")
+    _require(not frame.calls and not frame.children, event, "a call has no result")
+    del state.frames[frame.id]
+    _close_call(caller, event)
+    member = frame.position.path[frame.caller_level]
+    ending = Ending(event.status, event.text, event.author)
+    caller.returns += (Return(frame.delegated_seq, frame.caller_level, member, ending),)
+    caller.unread += 1
+    caller.children -= 1
+
+
+def _replied(state: State, event: ev.Replied) -> None:
+    frame = _active(state, event)
+    _require(not state.closing, event, "the turn already has its reply")
+    _require(bool(event.call) or not frame.parent, event, "a member must return")
+    _close_call(frame, event)
+    frame.asking, frame.unread = event.call is not None, 0
+    state.closing = "replied"
+
+
+def _turn_ended(state: State, event: ev.TurnEnded) -> None:
+    if event.position:
+        _require_unwound(state, event)
+        state.home, state.frames = event.position, {}
+    _require(not pending(state), event, "a call has no result")
+    state.status, state.closing, state.owner = event.status, None, event.owner
+
+
+def _open(
+    state: State, event: ev.Event, agent: str, position: ev.Position, delegations: Delegations
+) -> Frame:
+    frame = Frame(event.seq, agent, position, began=state.clock, queue=position.branches)
+    if delegations:
+        sent = delegations[-1]
+        frame.delegations = delegations
+        frame.parent, frame.call, frame.caller_task = sent.frame, sent.call, sent.task
+        frame.delegated_seq, frame.caller_level = sent.seq, sent.depth
+        frame.parallel = sent.parallel or state.frames[sent.frame].parallel
+    return frame
+
+
+def _frame(state: State, event: ev.Event) -> Frame:
+    frame = state.frames.get(event.frame)
+    if frame is None or frame.agent != event.agent:
+        raise _broken(event, f"{event.agent!r} has no such visit")
+    return frame
+
+
+def _active(state: State, event: ev.Event) -> Frame:
+    frame = _frame(state, event)
+    if frame.children or frame.queue:
+        raise _broken(event, "that agent is not active")
+    return frame
+
+
+def _change_call(frame: Frame, event: Any, change: Change, **fields: Any) -> None:
+    open_call = frame.calls.get(event.call)
+    if open_call is None or (phase := PHASES.get((open_call.phase, change))) is None:
+        raise _broken(event, "its call is not waiting for that")
+    frame.calls[event.call] = open_call._replace(phase=phase, **fields)
+
+
+def _close_call(frame: Frame, event: Any) -> None:
+    if event.call is not None:
+        _require(frame.calls.pop(event.call, None) is not None, event, "its call is not open")
+
+
+def _require_unwound(state: State, event: ev.Event) -> None:
+    for frame in state.frames.values():
+        _require(not frame.calls and not frame.children, event, "a call has no result")
+
+
+def _require(holds: bool, event: ev.Event, problem: str) -> None:
+    if not holds:
+        raise _broken(event, problem)
+
+
+def _broken(event: ev.Event, problem: str) -> StoreError:
+    return StoreError(f"Event {event.seq} ({event.type}) does not fit the log: {problem}.")

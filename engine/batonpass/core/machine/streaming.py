@@ -1,0 +1,32 @@
+"""When an agent's text may reach the user before the reply is whole."""
+
+from batonpass.core.log import events as ev
+from batonpass.core.log.frozen import build
+from batonpass.core.machine.draft import Draft
+from batonpass.core.machine.moves import visit_for
+from batonpass.core.machine.state import Frame, State
+from batonpass.core.team.compiled import CompiledTeam
+from batonpass.core.team.pattern import knows_who_speaks
+
+
+def speaks(team: CompiledTeam, state: State, frame: Frame) -> bool:
+    """Whether an answer from `frame` is sure to be the reply, so that it can stream to the user."""
+    seat = team.seats[frame.position.path]
+    if frame.parent or (seat.agent and seat.agent.output):
+        return False
+    if any(not rule._blind and "replied" in (rule.on or ["replied"]) for rule in team.rules):
+        return False
+    draft = Draft(team, state, state.at)
+    if draft.objection(build(ev.Replied, **draft.head(frame), text="", author=frame.agent)):
+        return False
+    patterns = enumerate(seat.patterns)
+    return all(pattern.speaks(visit_for(team, frame, level)) for level, pattern in patterns)
+
+
+def plain_speakers(team: CompiledTeam) -> frozenset[str]:
+    """The agents whose words can be no preface to a call, and no draft that is set aside."""
+    unsure = {name for name, agent in team.agents.items() if agent.tools or agent.asks_user}
+    for seat in team.seats.values():
+        if seat.edges or seat.actions or not all(map(knows_who_speaks, seat.patterns)):
+            unsure.add(seat.name)
+    return frozenset(team.agents.keys() - unsure)
