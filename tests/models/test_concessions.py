@@ -90,6 +90,7 @@ async def test_attachments_that_are_accepted_stay(messages, kept):
         for names in messages:
             # A new model has learnt nothing, as after a restart.
             runner = runner.replace(model=endpoint.model())
+            endpoint.requests.clear()
             await runner.run(Send("Look.", [files[name] for name in names]), conversation="c")
     assert sent(endpoint, *files.values()) == kept
     assert len(endpoint.requests) <= 10
