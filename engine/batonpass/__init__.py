@@ -73,6 +73,7 @@ from batonpass.core.team.pattern import (
     Visit,
 )
 from batonpass.core.team.tools import Tool, ToolContext, tool
+from batonpass.models.fallback import FallbackModel
 from batonpass.models.function import FunctionModel
 from batonpass.models.intent import IntentModel
 from batonpass.models.openai import OpenAIModel
@@ -102,6 +103,7 @@ __all__ = [
     "ConversationState",
     "Event",
     "Evidence",
+    "FallbackModel",
     "Finding",
     "Fork",
     "FunctionModel",

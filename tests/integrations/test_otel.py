@@ -14,6 +14,7 @@ from opentelemetry.trace import SpanKind, StatusCode
 from batonpass import (
     Agent,
     Approve,
+    FallbackModel,
     GiveBack,
     Limits,
     MemoryStore,
@@ -35,6 +36,7 @@ from batonpass import (
 from batonpass.integrations.otel import Tracing
 from batonpass.testing import ScriptedModel
 from batonpass_patterns import Handoff, Parallel, Sequential, Supervisor
+from tests.support.endpoint import Endpoint, Raw
 
 pytestmark = pytest.mark.anyio
 
@@ -372,3 +374,19 @@ def test_settings_that_cannot_work_are_refused():
         Tracing(TracerProvider(shutdown_on_exit=False))
     with pytest.raises(TeamError, match="max_turns"):
         Tracing(max_turns=0)
+
+
+async def test_a_model_call_names_its_provider_and_its_failure_unasked(seen):
+    busy = Raw({"error": {"message": "Slow down."}}, 429)
+    with Endpoint([busy] * 2, dialect="azure") as first, Endpoint([say("Hi")]) as second:
+        spare = second.model("spare", profile="mistral")
+        for model in (first.model("busy"), FallbackModel(first.model(), spare)):
+            async with Runner(Agent("a"), model=model, hooks=[seen.hook()]).stream("Hi") as events:
+                [event async for event in events]
+    await seen.runner(Agent("a"), {"a": ["Hi"]}).run("Hi")
+    calls = [span.attributes for span in seen.spans if span.name.startswith("chat")]
+    assert [(call["gen_ai.provider.name"], call.get("error.type")) for call in calls] == [
+        ("azure.ai.openai", "RateLimited"),
+        ("mistral_ai", None),
+        ("unknown", None),
+    ]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 from pydantic import BaseModel
@@ -68,7 +68,7 @@ class Reply:
     """A model's reply. Build one with `say`, `call` and `transfer`, joined with `+`.
 
     `usage` is None when unknown. `model` names the model that answered, if it is not the one
-    that was asked.
+    that was asked, and `provider` then says whose that model is.
     """
 
     text: str = ""
@@ -76,6 +76,7 @@ class Reply:
     usage: Tokens | None = None
     native: Native | None = None
     model: str | None = None
+    provider: str | None = field(default=None, compare=False)
 
     def __add__(self, other: Reply) -> Reply:
         return Reply(
@@ -84,11 +85,16 @@ class Reply:
             other.usage or self.usage,
             other.native or self.native,
             other.model or self.model,
+            other.provider or self.provider,
         )
 
 
 class Model(Protocol):
-    """What the runner needs of a model. If it has `async aclose()`, the runner calls that too."""
+    """What the runner needs of a model.
+
+    If it has `async aclose()`, the runner calls that too. If it has a `provider`, such as
+    `"anthropic"`, events and spans record it.
+    """
 
     @property
     def name(self) -> str:

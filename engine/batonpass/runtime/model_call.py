@@ -18,6 +18,7 @@ from batonpass.core.team.hooks import Refuse
 from batonpass.core.team.limits import cost_of
 from batonpass.core.text import MAX_MESSAGE, clean, clip, explain
 from batonpass.models.errors import MalformedCall
+from batonpass.models.fallback import provider_of
 from batonpass.runtime.call_checks import check_call, disabled_targets
 from batonpass.runtime.hooks import resolved
 from batonpass.runtime.publishing import streamer
@@ -53,7 +54,8 @@ async def call_model(turn: TurnContext, frame: Frame) -> fx.EffectResult:
         text = clip(str(error) if ours else f"{type(error).__name__}: {error}", 2000)
         logger.warning("The model call of %r failed: %s", agent.name, text, exc_info=not ours)
         turn.cause = error
-        return fx.ModelErred(frame.id, bill, f"{agent.name}: {text}")
+        kind = type(error).__name__ if isinstance(error, ModelError) else None
+        return fx.ModelErred(frame.id, bill, f"{agent.name}: {text}", error_type=kind)
 
 
 async def _request(turn: TurnContext, agent: Agent, frame: Frame, menu: Menu) -> Request:
@@ -174,13 +176,15 @@ async def _ask(
     on_text: Callable[[str], None] | None,
 ) -> Reply:
     """The model's reply. Fills in `bill`, also on failure."""
-    bill["model"] = model.name
+    bill["model"], bill["provider"] = model.name, provider_of(model)
     try:
         reply = _checked(await model.respond(request, on_text), model.name)
     except ModelError as error:
         _charge(turn, bill, getattr(error, "usage", None))
         raise
     bill["model"] = clean(reply.model or model.name)
+    if isinstance(reply.provider, str):
+        bill["provider"] = clean(reply.provider)
     _charge(turn, bill, reply.usage)
     if not reply.usage and (turn.config.team.limits.tokens or turn.config.team.limits.cost):
         logger.warning("%r reported no usage, so the limits cannot count this call.", model.name)

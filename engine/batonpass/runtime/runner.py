@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import anyio
@@ -20,6 +21,7 @@ from batonpass.core.team.hooks import Hooks
 from batonpass.core.team.limits import Limits, Price
 from batonpass.core.team.pattern import Pattern
 from batonpass.core.team.rules import Rule
+from batonpass.models.fallback import may_answer
 from batonpass.runtime.conversation import ConversationState, snapshot
 from batonpass.runtime.hooks import Chain
 from batonpass.runtime.player import Player, checked_id
@@ -212,14 +214,12 @@ def _check_prices(config: RunnerConfig) -> None:
     budgets = [agent.budget for agent in config.team.agents.values() if agent.budget]
     limited = config.team.limits.cost or any(budget.cost for budget in budgets)
     models = config.all_models() if limited else []
-    for model in models:
+    for model in chain.from_iterable(map(may_answer, models)):
         if model.name not in config.prices:
             raise TeamError(
                 f"A limit on cost needs a price for every model. Pass "
                 f"prices={{{model.name!r}: Price(input=..., output=...)}} to the Runner."
             )
-        if fallback := getattr(model, "fallback", None):
-            models.append(fallback)
 
 
 def _takes_one(function: Callable[..., object]) -> bool:

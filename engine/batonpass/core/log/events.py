@@ -138,6 +138,8 @@ class ModelEvent(BaseEvent):
     """The tokens that it used, or None if it did not say."""
     cost: float | None = None
     """What those cost, or None without usage or a price."""
+    provider: str | None = None
+    """Whose model it is, by OpenTelemetry's name for them, if the model says."""
 
 
 class ModelReplied(ModelEvent):
@@ -164,6 +166,8 @@ class ModelFailed(ModelEvent):
     """The call is `stopped` if a hook or a deadline ended it."""
     error: str
     """What went wrong. It stays in the log, and no model is told it."""
+    error_type: str | None = None
+    """The kind of `ModelError` behind it, such as `RateLimited`."""
 
 
 class Summarised(ModelEvent):

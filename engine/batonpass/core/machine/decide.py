@@ -41,7 +41,16 @@ def decide(
             commands.send(draft, input)
         case fx.ModelErred():
             head, bill = draft.head(state.frames[input.frame]), input.bill
-            draft.add(build(ev.ModelFailed, **head, **bill, status=input.status, error=input.error))
+            draft.add(
+                build(
+                    ev.ModelFailed,
+                    **head,
+                    **bill,
+                    status=input.status,
+                    error=input.error,
+                    error_type=input.error_type,
+                )
+            )
         case fx.SummaryWritten():
             head, bill = draft.head(state.frames[input.frame]), input.bill
             draft.add(build(ev.Summarised, **head, **bill, text=input.text, through=input.through))

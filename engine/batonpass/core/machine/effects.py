@@ -19,6 +19,7 @@ class Bill(TypedDict, total=False):
     model: str
     usage: Tokens | None
     cost: float | None
+    provider: str | None
 
 
 @dataclass(slots=True)
@@ -38,6 +39,7 @@ class ModelErred:
     bill: Bill
     error: str
     status: Literal["failed", "stopped"] = "failed"
+    error_type: str | None = None
 
 
 @dataclass(slots=True)

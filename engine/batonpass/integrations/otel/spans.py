@@ -151,7 +151,8 @@ class _Tree:
     def _chat(self, frame: Span, event: ev.Event) -> Span:
         span = self._open("chat", "", frame, event.at)
         span.remote = True
-        span.set({"gen_ai.agent.name": event.agent, "gen_ai.provider.name": self._provider})
+        provider = self._provider or "unknown"  # The attribute is required.
+        span.set({"gen_ai.agent.name": event.agent, "gen_ai.provider.name": provider})
         return span
 
     def _answered(
@@ -159,6 +160,8 @@ class _Tree:
     ) -> None:
         span.name, span.end = f"chat {event.model}".strip(), event.at
         span.set({"gen_ai.request.model": event.model or None, "batonpass.cost": event.cost})
+        if event.provider and not self._provider:
+            span.set({"gen_ai.provider.name": event.provider})
         if used := event.usage:
             span.set(
                 {
@@ -170,7 +173,7 @@ class _Tree:
                 }
             )
         if event.type == "model_failed":
-            return self.fail(span, event.status, event.error)
+            return self.fail(span, event.error_type or event.status, event.error)
         calls = event.calls if event.type == "model_replied" else ()
         self._call_names.update((call.id, call.name) for call in calls)
         if event.type == "model_replied" and event.fault:

@@ -35,7 +35,7 @@ class Tracing(Hooks):
     Args:
         name: The workflow's name, on each turn's top span.
         tracer_provider: By default, OpenTelemetry's global one.
-        model_provider: The `gen_ai.provider.name` of model calls, which events do not record.
+        model_provider: The `gen_ai.provider.name` of every model call, in place of its own.
         content: Whether spans hold messages, tasks, arguments, results and errors' texts.
         max_turns: How many unfinished turns to hold. Past that, the stalest is emitted as it is.
     """

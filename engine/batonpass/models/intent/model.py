@@ -16,6 +16,7 @@ from anyio.lowlevel import RunVar
 from batonpass.core.errors import TeamError, needs_extra, suggest
 from batonpass.core.log.records import Tokens
 from batonpass.core.messages import Model, Reply, Request, say, transfer
+from batonpass.models.fallback import provider_of
 
 logger = logging.getLogger("batonpass.models")
 
@@ -164,7 +165,8 @@ class IntentModel:
             )
         if target is None and self.fallback is not None:
             reply = await self.fallback.respond(request, on_text)
-            return replace(reply, model=reply.model or self.fallback.name)
+            provider = reply.provider or provider_of(self.fallback)
+            return replace(reply, model=reply.model or self.fallback.name, provider=provider)
         reply = say(self._unsure) if target is None else transfer(target)
         return replace(reply, usage=Tokens(input=0, output=0))
 

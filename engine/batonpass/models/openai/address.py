@@ -9,6 +9,16 @@ from batonpass.models.errors import AuthenticationFailed
 from batonpass.models.profiles import PROFILES, Profile, guess, named, serves
 
 _OPENAI = PROFILES["openai"]
+# OpenTelemetry's names for providers, by profile or host, where that is not the profile's name.
+_PROVIDERS = {
+    "generic": "openai",
+    "azure": "azure.ai.openai",
+    "gemini": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "api.groq.com": "groq",
+    "api.perplexity.ai": "perplexity",
+    "api.x.ai": "x_ai",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +33,11 @@ class Address:
     def host(self) -> str:
         """The host and port, without any password in the URL."""
         return urlsplit(self.url).netloc.rpartition("@")[2]
+
+    @property
+    def provider(self) -> str:
+        name = self.profile.name
+        return _PROVIDERS.get(self.host) or _PROVIDERS.get(name, name)
 
     def key(self, given: str | None) -> str:
         """The key to send, or an empty one for a server that may need none."""

@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import hashlib
 import inspect
-import logging
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 from urllib.parse import urlsplit
 
 import anyio
 
 from batonpass.core.errors import TeamError, suggest
-from batonpass.core.log.records import Tokens
 from batonpass.core.messages import Model, Reply, Request
 from batonpass.models.concessions import Concessions
 from batonpass.models.errors import (
     DeadlineExceeded,
     EndpointError,
     MalformedCall,
-    ModelRefused,
     reword,
 )
+from batonpass.models.fallback import respond_or_fall_back
 from batonpass.models.openai.address import locate
 from batonpass.models.openai.chat import Chat
 from batonpass.models.openai.chat_reader import rejected_call
@@ -47,8 +45,6 @@ _NO_KEY = (
     "no API key was sent to this host. Set OPENAI_BASE_URL to its URL and OPENAI_API_KEY to its "
     "key, or in Python pass api_key."
 )
-
-logger = logging.getLogger("batonpass.models")
 
 
 @dataclass(frozen=True, slots=True)
@@ -114,6 +110,7 @@ class OpenAIModel:
             base_url = str(client.base_url)
         self._address = locate(base_url, profile)
         self.profile = self._address.profile
+        self.provider = self._address.provider
         self.api = api or self.profile.api
         if self.api not in _APIS:
             raise self._mistake(f"there is no api {self.api!r}. {suggest(self.api, _APIS)}")
@@ -140,23 +137,7 @@ class OpenAIModel:
 
     async def respond(self, request: Request, on_text: Callable[[str], None] | None) -> Reply:
         """Answer `request`. If `on_text` is given, it gets the text as it arrives."""
-        if self.fallback is None:
-            return await self._call(request, on_text)
-        spoke = False
-
-        def watched(text: str) -> None:
-            nonlocal spoke
-            spoke = True
-            if on_text:
-                on_text(text)
-
-        try:
-            return await self._call(request, watched if on_text else None)
-        except EndpointError as error:
-            # A second reply would run on from the part of the first that the user has seen.
-            if spoke or isinstance(error, ModelRefused | MalformedCall):
-                raise
-            return await _fall_back(self.fallback, error, request, on_text)
+        return await respond_or_fall_back(self._call, self.fallback, request, on_text)
 
     async def aclose(self) -> None:
         """Close the connections of the current event loop. The next call opens new ones."""
@@ -244,22 +225,3 @@ class OpenAIModel:
 
     def _mistake(self, problem: str) -> TeamError:
         return TeamError(f"OpenAIModel {self.name!r}: {problem}")
-
-
-async def _fall_back(
-    model: Model, first: EndpointError, request: Request, on_text: OnText | None
-) -> Reply:
-    logger.warning("%s Asking %r instead.", first, model.name)
-    try:
-        reply = await model.respond(request, on_text)
-    except EndpointError as error:
-        error.args = (f"{error} It was the fallback for: {first}",)
-        error.usage = _total(error.usage, first.usage) or first.usage
-        raise
-    return replace(reply, model=reply.model or model.name, usage=_total(reply.usage, first.usage))
-
-
-def _total(usage: Tokens | None, wasted: Tokens | None) -> Tokens | None:
-    if usage is None or wasted is None:
-        return usage
-    return Tokens(**{name: count + getattr(wasted, name) for name, count in usage})
