@@ -156,7 +156,7 @@ def test_a_server_that_dies_mid_call_gives_an_unknown_outcome_and_is_started_aga
     runner = caller(server.tools(["die", "pid"]))
     before = finished(runner, "call('pid')").result
     event = finished(runner, "call('die')")
-    assert not event.ok and "may have taken effect" in event.result
+    assert event.status == "unknown" and "may have taken effect" in event.result
     after = finished(runner, "call('pid')")
     assert after.ok and after.result != before
     assert calls() == ["pid", "die", "pid"]

@@ -1,20 +1,20 @@
 """Plays every case with every team, a bounded number at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import product
 from os import PathLike
 from typing import Literal, TypeAlias, get_args
 
 import anyio
 
-from batonpass.core.errors import BatonpassError, listed, suggest
+from batonpass.core.errors import listed, suggest
 from batonpass.core.team.agent import Agent
 from batonpass.core.team.pattern import Pattern
 from batonpass.evals.cases import Case, CaseError, meant, read_cases
 from batonpass.evals.comparison import Comparison, conclude
 from batonpass.evals.trial import Approvals, Trial, names_in, play
 from batonpass.runtime.runner import Runner, config_of
+from batonpass.runtime.sync_loop import run_blocking
 from batonpass.stores.memory import MemoryStore
 
 Teams: TypeAlias = Mapping[str, Runner | Agent | Pattern]
@@ -66,13 +66,10 @@ def compare_sync(
         finally:
             with anyio.move_on_after(5, shield=True):
                 for runner in contest.runners.values():
-                    await runner.aclose()  # Models' connections belong to this event loop.
+                    await runner.aclose()  # Nothing tends their connections between calls.
 
-    with suppress(RuntimeError):
-        anyio.lowlevel.current_token()
-        raise BatonpassError("An event loop is running here. Use: await compare(...)")
     try:
-        anyio.run(main)
+        run_blocking(main, "compare(...)")
     except* KeyboardInterrupt:
         pass
     return contest.conclude()

@@ -10,7 +10,7 @@ from typing import Any
 
 import anyio
 
-from batonpass.core.errors import BatonpassError, TeamError
+from batonpass.core.errors import TeamError
 from batonpass.core.log.commands import Command
 from batonpass.core.log.events import Event
 from batonpass.core.messages import Model
@@ -27,6 +27,8 @@ from batonpass.runtime.hooks import Chain
 from batonpass.runtime.player import Player, checked_id
 from batonpass.runtime.result import Result, RunFailed
 from batonpass.runtime.stream import Stream
+from batonpass.runtime.sync_loop import run_blocking
+from batonpass.runtime.threads import TOOL_THREADS, ThreadLimit
 from batonpass.runtime.turn_context import RunnerConfig
 from batonpass.stores.memory import MemoryStore
 from batonpass.stores.protocol import Store
@@ -46,6 +48,7 @@ class Runner(Drawable):
         prices: By model name, for `cost`.
         approval_expiry: Seconds after which an undecided approval is void.
         cache_size: How many idle conversations stay in memory; others are read again.
+        tool_threads: How many sync tools run at once, over all conversations; others wait.
     """
 
     def __init__(
@@ -61,6 +64,7 @@ class Runner(Drawable):
         prices: Mapping[str, Price] | None = None,
         approval_expiry: float | None = None,
         cache_size: int = 1000,
+        tool_threads: int = TOOL_THREADS,
     ) -> None:
         self.team = team
         self.model = model
@@ -72,6 +76,7 @@ class Runner(Drawable):
         self.prices = dict(prices or {})
         self.approval_expiry = approval_expiry
         self.cache_size = cache_size
+        self.tool_threads = tool_threads
         if not hasattr(self.store, "hold"):
             raise TeamError(f"{store!r} is not a store. For a file, pass store=SQLiteStore(path).")
         if not isinstance(self.limits, Limits):
@@ -82,6 +87,8 @@ class Runner(Drawable):
             raise TeamError("prices maps each model's name to a Price(input=..., output=...).")
         if approval_expiry is not None and not approval_expiry > 0:
             raise TeamError("approval_expiry must be above 0 seconds, or None for no expiry.")
+        if not isinstance(tool_threads, int) or tool_threads < 1:
+            raise TeamError(f"tool_threads must be a whole number above 0, not {tool_threads!r}.")
         self._player = self._new_player()
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -122,7 +129,7 @@ class Runner(Drawable):
         deps: Any = None,
         message_id: str | None = None,
     ) -> Result:
-        """`run`, for code that has no event loop."""
+        """`run`, for code that has no event loop. A thread's calls all use one loop."""
 
         async def main() -> Result:
             try:
@@ -130,15 +137,9 @@ class Runner(Drawable):
                     input, conversation=conversation, deps=deps, message_id=message_id
                 )
             finally:
-                await self._close_models()  # Their connections belong to this event loop.
+                await self._close_models()  # Nothing tends their connections between calls.
 
-        try:
-            anyio.lowlevel.current_token()
-        except RuntimeError:
-            pass
-        else:
-            raise BatonpassError("An event loop is running here. Use: await runner.run(...)")
-        return anyio.run(main)
+        return run_blocking(main, "runner.run(...)")
 
     def stream(
         self,
@@ -177,6 +178,7 @@ class Runner(Drawable):
             prices=self.prices,
             hooks=Chain(self.hooks),
             deps_factory=self.deps_factory,
+            threads=ThreadLimit(self.tool_threads),
         )
         _check_prices(config)
         return Player(config, self.store, self.cache_size)

@@ -1,13 +1,14 @@
 """Performs a tool call whose `tool_started` is stored."""
 
 import inspect
+from collections.abc import AsyncIterable, Callable
 from functools import partial
 from typing import Any
 
 import anyio
 from pydantic_core import to_json
 
-from batonpass.core.errors import ToolError
+from batonpass.core.errors import OutcomeUnknown, ToolError
 from batonpass.core.log.events import Call
 from batonpass.core.machine.draft import UNKNOWN
 from batonpass.core.machine.effects import ToolReturned
@@ -18,6 +19,8 @@ from batonpass.core.team.tools import Tool
 from batonpass.core.text import clip
 from batonpass.runtime.call_checks import check_tool_transfer
 from batonpass.runtime.hooks import resolved
+from batonpass.runtime.threads import Start, in_thread
+from batonpass.runtime.tool_results import Converted, convert, convert_async
 from batonpass.runtime.turn_context import TurnContext, is_failure, logger
 
 
@@ -26,10 +29,10 @@ async def call_tool(turn: TurnContext, frame: Frame, call: Call) -> ToolReturned
     tool = turn.config.team.tools_of(frame.agent)[call.name]
     report = ToolReturned(frame.id, call.id, "unknown", UNKNOWN)
     if tool.timeout is None:
-        await _run(turn, frame, tool, call, report)
+        await _run(turn, frame, tool, call, report, None)
     else:
-        with anyio.move_on_after(tool.timeout) as timer:
-            await _run(turn, frame, tool, call, report)
+        with anyio.CancelScope() as timer:
+            await _run(turn, frame, tool, call, report, timer)
         if timer.cancelled_caught:
             report.result = f"Timed out after {tool.timeout:g} s. {UNKNOWN}"
     try:
@@ -42,31 +45,35 @@ async def call_tool(turn: TurnContext, frame: Frame, call: Call) -> ToolReturned
         why = error if isinstance(error, Refuse) else "it could not be checked"
         report.result = f"The tool ran, but its result is withheld: {why}"
         report.status, report.transfer = "unknown" if report.status == "unknown" else "error", None
+        report.attachments = ()
     report.result = clip(report.result)
     return report
 
 
 async def _run(
-    turn: TurnContext, frame: Frame, tool: Tool[..., Any], call: Call, report: ToolReturned
+    turn: TurnContext,
+    frame: Frame,
+    tool: Tool[..., Any],
+    call: Call,
+    report: ToolReturned,
+    timer: anyio.CancelScope | None,
 ) -> None:
     try:
-        arguments = tool.bind(to_json(call.effective).decode())
-        if tool.context_parameter:
-            arguments[tool.context_parameter] = turn.context(frame, call.id)
-        if tool._is_async:
-            value = await tool.function(**arguments)
-        else:
-            # A thread cannot be stopped, so a cancelled call is left to run: outcome unknown.
-            function = partial(tool.function, **arguments)
-            value = await anyio.to_thread.run_sync(function, abandon_on_cancel=True)
+        value = await _invoke(turn, frame, tool, call, timer)
         # Else a forgotten `await` would pass for a success, and could satisfy a rule.
         while not isinstance(value, str) and inspect.isawaitable(value):
             value = await value
         if isinstance(value, Reply):
             report.transfer = await check_tool_transfer(turn, frame, tool, call, value)
             report.status, report.result = "transferred", f"Transfer to {report.transfer.target}."
-        else:
-            report.status, report.result = "ok", _as_text(value)
+            return
+        if isinstance(value, AsyncIterable):
+            value = await convert_async(value)
+        elif not isinstance(value, Converted):
+            value = convert(value)
+        report.status, report.result, report.attachments = "ok", value.text, value.attachments
+    except OutcomeUnknown as error:
+        report.result = str(error)
     except ToolError as error:
         report.status, report.result = "error", str(error) or "The tool failed."
     except BaseException as error:
@@ -76,11 +83,37 @@ async def _run(
         report.status, report.result = "error", "The tool failed."
 
 
-def _as_text(value: object) -> str:
-    if isinstance(value, str):
-        return value
+async def _invoke(
+    turn: TurnContext,
+    frame: Frame,
+    tool: Tool[..., Any],
+    call: Call,
+    timer: anyio.CancelScope | None,
+) -> Any:
+    """Call the tool's function. Its timeout counts from when it has a thread, if it needs one."""
+    arguments = tool.bind(to_json(call.effective).decode())
+    if tool.context_parameter:
+        arguments[tool.context_parameter] = turn.context(frame, call.id)
+    function = partial(tool.function, **arguments)
+    if tool._is_async:
+        _start_timer(timer, tool)
+        return await function()
+    start = turn.starts.get(call.id) or Start()
     try:
-        return "Done." if value is None else to_json(value, fallback=str).decode()
-    except ValueError:
-        # The tool has had its effect, so an awkward value must not read as a failure.
-        return repr(value)
+        async with turn.config.threads:
+            _start_timer(timer, tool)
+            return await in_thread(partial(_call_and_convert, function, start))
+    finally:
+        start.call_off()
+
+
+def _start_timer(timer: anyio.CancelScope | None, tool: Tool[..., Any]) -> None:
+    if timer and tool.timeout:
+        timer.deadline = anyio.current_time() + tool.timeout
+
+
+def _call_and_convert(function: Callable[[], object], start: Start) -> object:
+    """A cursor may work only in the thread that made it, and reading it may block."""
+    value = function() if start.begin() else None
+    needs_loop = inspect.isawaitable(value) or isinstance(value, Reply | AsyncIterable)
+    return value if needs_loop else convert(value)

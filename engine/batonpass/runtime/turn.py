@@ -16,6 +16,7 @@ from batonpass.core.machine.spending import seconds_left
 from batonpass.core.machine.state import pending
 from batonpass.runtime.model_call import call_model
 from batonpass.runtime.publishing import observe, relay
+from batonpass.runtime.threads import Start
 from batonpass.runtime.tool_call import call_tool
 from batonpass.runtime.turn_context import TurnContext, logger
 from batonpass.stores.protocol import Lease, Store
@@ -71,14 +72,28 @@ class Turn:
         self, input: Command | fx.EffectResult, message_id: str | None = None
     ) -> None:
         team, state = self._context.config.team, self._context.conversation.state
-        self._appending = decision = decide(team, state, input, time.time(), message_id)
+        decision = decide(team, state, input, time.time(), message_id)
+        if self._context.starts and (not_begun := self._call_off(decision)):
+            decision = decide(team, state, input, time.time(), message_id, not_begun)
+        self._appending = decision
         await self._lease.append(decision.events)
         await self._adopt(decision)
+
+    def _call_off(self, decision: Decision) -> list[str]:
+        """The calls that `decision` would close as unknown, though they have not begun."""
+        starts = self._context.starts
+        finished = (event for event in decision.events if event.type == "tool_finished")
+        unknown = (event.call for event in finished if event.status == "unknown")
+        return [call for call in unknown if call in starts and starts[call].call_off()]
 
     async def _adopt(self, decision: Decision) -> None:
         """Make a stored decision the present state, and tell the stream and the hooks."""
         turn, hooks, self._appending = self._context, self._context.config.hooks, None
         turn.conversation.extend(decision.events, decision.state)
+        tools_of = turn.config.team.tools_of
+        for event in decision.events:
+            if event.type == "tool_started" and not tools_of(event.agent)[event.tool]._is_async:
+                turn.starts[event.call] = Start()
         if decision.cause:
             logger.error("A pattern raised.", exc_info=decision.cause)
             turn.cause = decision.cause

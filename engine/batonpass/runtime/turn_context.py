@@ -17,6 +17,7 @@ from batonpass.core.team.limits import Price
 from batonpass.core.team.tools import ToolContext
 from batonpass.runtime.conversation import Conversation
 from batonpass.runtime.hooks import Chain
+from batonpass.runtime.threads import TOOL_THREADS, Start, ThreadLimit
 
 logger = logging.getLogger("batonpass")
 
@@ -38,6 +39,7 @@ class RunnerConfig:
     prices: Mapping[str, Price]
     hooks: Chain
     deps_factory: Callable[[str], Any] | None
+    threads: ThreadLimit = field(default_factory=lambda: ThreadLimit(TOOL_THREADS))
     system: dict[str, Message] = field(default_factory=dict)
     """Each agent's last instructions, kept so that a model can reuse their wire form."""
 
@@ -58,6 +60,8 @@ class TurnContext:
     """The last exception behind a failure."""
     streamed: str = ""
     """What the latest model call has streamed to the user."""
+    starts: dict[str, Start] = field(default_factory=dict)
+    """Of sync tools, by call id. A call resumed after a crash has none: it may have begun."""
 
     def context(self, frame: Frame, call: str = "") -> ToolContext[Any]:
         conversation = self.conversation

@@ -1,5 +1,6 @@
 """From an input to events: record what came in, then settle all that follows from it."""
 
+from collections.abc import Collection
 from typing import NamedTuple, assert_never
 
 from batonpass.core.log import commands as cmd
@@ -7,7 +8,7 @@ from batonpass.core.log import events as ev
 from batonpass.core.log.frozen import build
 from batonpass.core.machine import commands
 from batonpass.core.machine import effects as fx
-from batonpass.core.machine.draft import Draft
+from batonpass.core.machine.draft import NOT_BEGUN, Draft
 from batonpass.core.machine.settle import settle
 from batonpass.core.machine.state import State
 from batonpass.core.team.compiled import CompiledTeam
@@ -28,13 +29,19 @@ def decide(
     input: cmd.Command | fx.EffectResult,
     at: float,
     message_id: str | None = None,
+    not_begun: Collection[str] = (),
 ) -> Decision:
-    """What `input` leads to at time `at`. Raises `CommandRefused` if it cannot be accepted."""
+    """What `input` leads to at time `at`. Raises `CommandRefused` if it cannot be accepted.
+
+    `not_begun` names calls that are stored as started, but whose functions will never be called.
+    """
     draft = Draft(team, state, at)
-    draft.message_id = message_id
+    draft.message_id, draft.not_begun = message_id, not_begun
     match input:
         case fx.ModelAnswered():
             _model_answered(draft, input)
+        case fx.ToolReturned() if input.call in not_begun:
+            _tool_returned(draft, fx.ToolReturned(input.frame, input.call, "error", NOT_BEGUN))
         case fx.ToolReturned():
             _tool_returned(draft, input)
         case cmd.Send():

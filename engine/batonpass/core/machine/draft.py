@@ -1,5 +1,6 @@
 """A decision in the making: the events so far, and the state that they lead to."""
 
+from collections.abc import Collection
 from typing import NamedTuple, TypedDict
 
 from batonpass.core.log import events as ev
@@ -14,6 +15,7 @@ UNKNOWN = (
     "Outcome unknown: the call was interrupted after it started, so it may have taken effect, "
     "or may still. Check before you repeat it."
 )
+NOT_BEGUN = "Not run: the call was interrupted while it waited to begin."
 
 
 class Head(TypedDict):
@@ -35,7 +37,7 @@ class Objection(NamedTuple):
 
 
 class Draft:
-    __slots__ = ("at", "cause", "events", "limit", "message_id", "state", "team")
+    __slots__ = ("at", "cause", "events", "limit", "message_id", "not_begun", "state", "team")
 
     def __init__(self, team: CompiledTeam, state: State, at: float) -> None:
         self.team = team
@@ -43,6 +45,7 @@ class Draft:
         self.at = at
         self.events: list[ev.Event] = []
         self.message_id: str | None = None
+        self.not_begun: Collection[str] = ()
         """The caller's id for the turn, until an event carries it."""
         self.limit: str | None = None
         """Why some frame cannot go on. The turn stops once nothing else is running."""
@@ -165,7 +168,9 @@ class Draft:
             self.unwind(child, status, reason)
             self.give_return(child, status, reason, child.agent)
         for open_call in list(frame.calls.values()):
-            if open_call.phase == "running":
+            if open_call.call.id in self.not_begun:
+                self.close(frame, open_call, "error", NOT_BEGUN)
+            elif open_call.phase == "running":
                 self.close(frame, open_call, "unknown", UNKNOWN)
             else:
                 self.close(frame, open_call, "skipped", f"Not run: {reason}.")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias, TypedDict
 
 from batonpass.core.log.events import Call, CallStatus
-from batonpass.core.log.records import Native, Tokens
+from batonpass.core.log.records import Attachment, Native, Tokens
 
 
 class Effect(NamedTuple):
@@ -57,6 +57,7 @@ class ToolReturned:
     status: CallStatus
     result: str
     transfer: Call | None = None
+    attachments: tuple[Attachment, ...] = ()
 
 
 @dataclass(slots=True)

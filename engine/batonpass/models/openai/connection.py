@@ -103,8 +103,8 @@ class Connection:
                 if self._given is None or "loop" not in str(error):
                     raise
                 raise EndpointError(
-                    "its client has connections from another event loop, and run_sync makes a new "
-                    "one each time. Use `await runner.run`, or base_url and api_key with no client"
+                    "its client has connections from another event loop. Keep to one loop, or to "
+                    "run_sync in one thread, or pass base_url and api_key with no client"
                 ) from None
             try:
                 await _read(response, stream, reader)
