@@ -1,7 +1,6 @@
 """Performs a model call: the request, the hooks around it, streaming, and reading the reply."""
 
 from collections.abc import Callable
-from types import NoneType
 
 from pydantic_core import from_json, to_json
 
@@ -11,20 +10,19 @@ from batonpass.core.log.records import Native, Tokens
 from batonpass.core.machine import effects as fx
 from batonpass.core.machine.menu import MAX_CALLS, Menu, call_id, menu_for
 from batonpass.core.machine.state import Frame
-from batonpass.core.messages import Message, Model, Reply, Request
+from batonpass.core.messages import Message, Reply, Request
 from batonpass.core.team.agent import Agent
 from batonpass.core.team.context import Summary
 from batonpass.core.team.hooks import Refuse
-from batonpass.core.team.limits import cost_of
 from batonpass.core.text import MAX_MESSAGE, clean, clip, explain
 from batonpass.models.errors import MalformedCall
-from batonpass.models.fallback import provider_of
+from batonpass.runtime.asking import ask, before_model, checked_reply
 from batonpass.runtime.call_checks import check_call, disabled_targets
 from batonpass.runtime.hooks import resolved
 from batonpass.runtime.publishing import streamer
-from batonpass.runtime.requests import agent_request, summary_request, system_text
+from batonpass.runtime.requests import agent_request, system_text
+from batonpass.runtime.summarising import summarise
 from batonpass.runtime.turn_context import TurnContext, is_failure, logger
-from batonpass.views.trimming import Overflow
 
 
 async def call_model(turn: TurnContext, frame: Frame) -> fx.EffectResult:
@@ -39,7 +37,7 @@ async def call_model(turn: TurnContext, frame: Frame) -> fx.EffectResult:
         if isinstance(policy, Summary) and (
             overflow := turn.conversation.views.overflow(agent, policy, frame.id)
         ):
-            return await _summarise(turn, frame, agent, policy, overflow, bill)
+            return await summarise(turn, frame, agent, policy, overflow, bill)
         disabled = await disabled_targets(turn, seat, frame) if team.conditional else ()
         menu = menu_for(seat, frame, disabled)
         request = await _request(turn, agent, frame, menu)
@@ -69,23 +67,6 @@ async def _request(turn: TurnContext, agent: Agent, frame: Frame, menu: Menu) ->
     return agent_request(turn.conversation, agent, frame, menu, system)
 
 
-async def _summarise(
-    turn: TurnContext,
-    frame: Frame,
-    agent: Agent,
-    policy: Summary,
-    overflow: Overflow,
-    bill: fx.Bill,
-) -> fx.SummaryWritten:
-    request = summary_request(turn.conversation, agent, frame, policy, overflow)
-    # A hook's own reply is meant for the user, and must not replace the history.
-    request, _ = await _before_model(turn, frame, request)
-    reply = await _ask(turn, policy.model or turn.config.models[agent.name], request, bill, None)
-    if not reply.text.strip():
-        raise ModelError("The summary came back empty.")
-    return fx.SummaryWritten(frame.id, bill, clip(reply.text), overflow.through)
-
-
 async def _answer(
     turn: TurnContext,
     frame: Frame,
@@ -105,10 +86,10 @@ async def _answer(
 
     model, reply = turn.config.models[agent.name], None
     if turn.config.hooks.before_model:
-        request, reply = await _before_model(turn, frame, request)
+        request, reply = await before_model(turn, frame, request)
     if reply is None:
         try:
-            reply = await _ask(turn, model, request, bill, live if on_text and not guards else None)
+            reply = await ask(turn, model, request, bill, live if on_text and not guards else None)
         except MalformedCall as error:
             return fx.ModelAnswered(frame.id, bill, fault="invalid", problem=error.problem)
     else:
@@ -118,7 +99,7 @@ async def _answer(
             changed = await resolved(hook(turn.context(frame), reply))
             if changed is not None and changed != reply:
                 # A provider's state holds the old words, so it must not be replayed.
-                changed = _checked(changed, "after_model")
+                changed = checked_reply(changed, "after_model")
                 reply = Reply(changed.text, changed.calls)
     except Refuse as refusal:
         problem = clip(f"Your reply was refused: {refusal}")
@@ -141,61 +122,6 @@ async def _answer(
             answer.fault = "invalid"
             answer.problem = f"Answer with only JSON that fits the schema. {explain(error)}"
     return answer
-
-
-async def _before_model(
-    turn: TurnContext, frame: Frame, request: Request
-) -> tuple[Request, Reply | None]:
-    """The request as the hooks leave it, and the first reply that one gave in the model's place."""
-    replies = []
-    for hook in turn.config.hooks.before_model:
-        changed = await resolved(hook(turn.context(frame), request))
-        if isinstance(changed, Request):
-            request = changed
-        elif changed is not None:
-            replies.append(_checked(changed, "before_model"))
-    return request, replies[0] if replies else None
-
-
-def _checked(reply: object, source: str) -> Reply:
-    reply = Reply(reply) if isinstance(reply, str) else reply
-    if not (
-        isinstance(reply, Reply)
-        and isinstance(reply.usage, (Tokens, NoneType))
-        and isinstance(reply.model, (str, NoneType))
-    ):
-        raise ModelError(f"{source} gave {reply!r}. Return say(...), call(...) or transfer(...).")
-    return reply
-
-
-async def _ask(
-    turn: TurnContext,
-    model: Model,
-    request: Request,
-    bill: fx.Bill,
-    on_text: Callable[[str], None] | None,
-) -> Reply:
-    """The model's reply. Fills in `bill`, also on failure."""
-    bill["model"], bill["provider"] = model.name, provider_of(model)
-    try:
-        reply = _checked(await model.respond(request, on_text), model.name)
-    except ModelError as error:
-        _charge(turn, bill, getattr(error, "usage", None))
-        raise
-    bill["model"] = clean(reply.model or model.name)
-    if isinstance(reply.provider, str):
-        bill["provider"] = clean(reply.provider)
-    _charge(turn, bill, reply.usage)
-    if not reply.usage and (turn.config.team.limits.tokens or turn.config.team.limits.cost):
-        logger.warning("%r reported no usage, so the limits cannot count this call.", model.name)
-    return reply
-
-
-def _charge(turn: TurnContext, bill: fx.Bill, usage: Tokens | None) -> None:
-    if usage:
-        bill["usage"] = usage
-        if price := turn.config.prices.get(bill["model"]):
-            bill["cost"] = cost_of(usage, price)
 
 
 def _storable(native: Native | None) -> Native | None:

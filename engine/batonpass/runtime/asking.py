@@ -1,0 +1,70 @@
+"""Sends one request to a model, for an answer or a summary, and bills it."""
+
+from collections.abc import Callable
+from types import NoneType
+
+from batonpass.core.errors import ModelError
+from batonpass.core.log.records import Tokens
+from batonpass.core.machine import effects as fx
+from batonpass.core.machine.state import Frame
+from batonpass.core.messages import Model, Reply, Request
+from batonpass.core.team.limits import cost_of
+from batonpass.core.text import clean
+from batonpass.models.fallback import provider_of
+from batonpass.runtime.hooks import resolved
+from batonpass.runtime.turn_context import TurnContext, logger
+
+
+async def before_model(
+    turn: TurnContext, frame: Frame, request: Request
+) -> tuple[Request, Reply | None]:
+    """The request as the hooks leave it, and the first reply that one gave in the model's place."""
+    replies = []
+    for hook in turn.config.hooks.before_model:
+        changed = await resolved(hook(turn.context(frame), request))
+        if isinstance(changed, Request):
+            request = changed
+        elif changed is not None:
+            replies.append(checked_reply(changed, "before_model"))
+    return request, replies[0] if replies else None
+
+
+def checked_reply(reply: object, source: str) -> Reply:
+    reply = Reply(reply) if isinstance(reply, str) else reply
+    if not (
+        isinstance(reply, Reply)
+        and isinstance(reply.usage, (Tokens, NoneType))
+        and isinstance(reply.model, (str, NoneType))
+    ):
+        raise ModelError(f"{source} gave {reply!r}. Return say(...), call(...) or transfer(...).")
+    return reply
+
+
+async def ask(
+    turn: TurnContext,
+    model: Model,
+    request: Request,
+    bill: fx.Bill,
+    on_text: Callable[[str], None] | None,
+) -> Reply:
+    """The model's reply. Fills in `bill`, also on failure."""
+    bill["model"], bill["provider"] = model.name, provider_of(model)
+    try:
+        reply = checked_reply(await model.respond(request, on_text), model.name)
+    except ModelError as error:
+        _charge(turn, bill, getattr(error, "usage", None))
+        raise
+    bill["model"] = clean(reply.model or model.name)
+    if isinstance(reply.provider, str):
+        bill["provider"] = clean(reply.provider)
+    _charge(turn, bill, reply.usage)
+    if not reply.usage and (turn.config.team.limits.tokens or turn.config.team.limits.cost):
+        logger.warning("%r reported no usage, so the limits cannot count this call.", model.name)
+    return reply
+
+
+def _charge(turn: TurnContext, bill: fx.Bill, usage: Tokens | None) -> None:
+    if usage:
+        bill["usage"] = usage
+        if price := turn.config.prices.get(bill["model"]):
+            bill["cost"] = cost_of(usage, price)
