@@ -118,7 +118,7 @@ def circular():
         (lambda: broken(KeyError("private")), "read."),
         (lambda: [broken(ToolError("Page 2 is gone."))], "Page 2 is gone."),
         (lambda: object(), "shows no data."),
-        (lambda: {"image": b"\x89PNG"}, "or an Attachment."),
+        (lambda: {"image": b"\x89PNG" * 100}, "or an Attachment."),
         (lambda: [counted()], "not awaited."),
         (circular, "read."),
     ],
