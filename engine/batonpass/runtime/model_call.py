@@ -59,7 +59,8 @@ async def call_model(turn: TurnContext, frame: Frame) -> fx.EffectResult:
 async def _request(turn: TurnContext, agent: Agent, frame: Frame, menu: Menu) -> Request:
     text = agent.instructions
     if not isinstance(text, str):
-        text = clean(await resolved(text(turn.context(frame))))
+        name = f"The instructions function of {agent.name!r}"
+        text = clean(await resolved(turn.config.hooks.watch.call(name, text, turn.context(frame))))
     text = system_text(agent, text)
     system = turn.config.system.get(agent.name)
     if system is None or system.text != text:

@@ -21,6 +21,7 @@ from batonpass.core.team.hooks import Hooks
 from batonpass.core.team.limits import Limits, Price
 from batonpass.core.team.pattern import Pattern
 from batonpass.core.team.rules import Rule
+from batonpass.core.team.signature import takes
 from batonpass.models.fallback import may_answer
 from batonpass.runtime.conversation import ConversationState, snapshot
 from batonpass.runtime.hooks import Chain
@@ -81,7 +82,7 @@ class Runner(Drawable):
             raise TeamError(f"{store!r} is not a store. For a file, pass store=SQLiteStore(path).")
         if not isinstance(self.limits, Limits):
             raise TeamError(f"limits takes Limits(...), not {limits!r}.")
-        if deps_factory is not None and not _takes_one(deps_factory):
+        if deps_factory is not None and not takes(deps_factory, 1):
             raise TeamError("deps_factory takes a function of one argument, the conversation's id.")
         if not all(isinstance(price, Price) for price in self.prices.values()):
             raise TeamError("prices maps each model's name to a Price(input=..., output=...).")
@@ -222,13 +223,3 @@ def _check_prices(config: RunnerConfig) -> None:
                 f"A limit on cost needs a price for every model. Pass "
                 f"prices={{{model.name!r}: Price(input=..., output=...)}} to the Runner."
             )
-
-
-def _takes_one(function: Callable[..., object]) -> bool:
-    try:
-        inspect.signature(function).bind("")
-    except TypeError:
-        return False
-    except ValueError:  # Some built-in functions have no signature.
-        pass
-    return True

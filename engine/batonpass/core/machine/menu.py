@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+from copy import copy
 from dataclasses import replace
 from typing import Any, TypedDict
 
-from pydantic import BaseModel
 from pydantic_core import to_json
 
 from batonpass.core.errors import listed
 from batonpass.core.log.events import Call, CallKind
 from batonpass.core.log.frozen import build, freeze
+from batonpass.core.machine.specs import action_spec, member_spec, packet_keys, transfer_spec
 from batonpass.core.machine.state import Frame
 from batonpass.core.messages import TRANSFER_TOOL, ToolCall, ToolSpec
 from batonpass.core.team.compiled import ASK_TOOL
 from batonpass.core.team.context import Brief
 from batonpass.core.team.pattern import Action
 from batonpass.core.team.seats import Edge, Seat
-from batonpass.core.team.signature import schema_of
+from batonpass.core.team.signature import Binder
+from batonpass.core.team.tools import Tool
 from batonpass.core.text import clip, explain, parse_object
 
 MAX_CALLS = 1000
 NOTHING = freeze({})
 ASK = Action(ASK_TOOL, "Ask the user a question, and go on with their answer.", "question")
-TASK = {"type": "string", "description": "What they should do, with all that they need to know."}
+# How models and servers write that there are no arguments, other than as an empty object.
+NO_ARGUMENTS = ("null", "None", "[]", '""', '"{}"')
 
 
 def call_id(seq: int, index: int) -> str:
@@ -67,11 +71,36 @@ class Menu:
             self.actions[ASK_TOOL] = ASK
         specs = (
             *(tool.spec for tool in self.tools.values()),
-            *([_transfer_spec(self.named)] if self.named else []),
-            *(_member_spec(name, edge) for name, edge in self.as_tools.items()),
-            *map(_action_spec, self.actions.values()),
+            *([transfer_spec(self.named)] if self.named else []),
+            *(member_spec(name, edge) for name, edge in self.as_tools.items()),
+            *map(action_spec, self.actions.values()),
         )
         self.specs = tuple(replace(spec, parameters=freeze(spec.parameters)) for spec in specs)
+
+    def offering(self, specs: Collection[ToolSpec], targets: Collection[str]) -> Menu:
+        """This menu, without what a hook has taken out of the request."""
+        if tuple(specs) == self.specs and tuple(targets) == self.targets:
+            return self
+        offered = {spec.name: spec.parameters for spec in specs}
+        choice = offered.get(TRANSFER_TOOL, {}).get("properties", {}).get("agent_name", {})
+        named = choice.get("enum", targets) if TRANSFER_TOOL in offered else ()
+        menu = copy(self)
+        menu.tools = {name: tool for name, tool in self.tools.items() if name in offered}
+        menu.actions = {name: action for name, action in self.actions.items() if name in offered}
+        menu.named = {n: edge for n, edge in self.named.items() if n in targets and n in named}
+        menu.as_tools = {
+            name: edge
+            for name, edge in self.as_tools.items()
+            if name in offered and edge.move.member in targets
+        }
+        left = {
+            *menu.tools,
+            *menu.actions,
+            *menu.as_tools,
+            *([TRANSFER_TOOL] if menu.named else []),
+        }
+        menu.specs = tuple(spec for spec in self.specs if spec.name in left)
+        return menu
 
     def read(self, id: str, written: ToolCall) -> tuple[Call, dict[str, Any]]:
         """The call as the log records it, and a tool's validated keyword arguments.
@@ -80,8 +109,9 @@ class Menu:
         """
         name = clip(written.name, 200)
         kind: CallKind = "transfer" if name == TRANSFER_TOOL or name in self.as_tools else "tool"
+        is_empty = written.arguments.strip() in NO_ARGUMENTS and self._needs_no_arguments(name)
         try:
-            arguments = freeze(parse_object(written.arguments))
+            arguments = NOTHING if is_empty else freeze(parse_object(written.arguments))
         except ValueError as error:
             raw = clip(written.arguments)
             why = f"The arguments are not a JSON object ({error}). Send them again."
@@ -95,8 +125,11 @@ class Menu:
         except ValueError as error:
             why = f"Bad arguments for {name}: {explain(error)}"
             return build(Call, id=id, name=name, kind=kind, arguments=arguments, problem=why), {}
-        changed = freeze(_coerced(arguments, bound))
+        changed = freeze(_coerced(self.tools[name], arguments, bound))
         return build(Call, id=id, name=name, arguments=arguments, changed=changed), bound
+
+    def _needs_no_arguments(self, name: str) -> bool:
+        return any(s.name == name and not s.parameters.get("required") for s in self.specs)
 
     def _read_control(self, id: str, name: str, kind: CallKind, arguments: dict[str, Any]) -> Call:
         """A call to a name that is none of the agent's own tools. Raises `ValueError`."""
@@ -139,7 +172,7 @@ def read_transfer(edge: Edge, arguments: dict[str, Any]) -> Aim:
     task, packet = _text(arguments, "task", required=False), None
     if edge.packet:
         payload = edge.packet.payload
-        given = {key: arguments[key] for key in _fields(payload) if key in arguments}
+        given = {key: arguments[key] for key in packet_keys(payload) if key in arguments}
         if issubclass(payload, Brief) and task:
             given.setdefault("goal", task)
         packet = parse_object(payload.model_validate_json(to_json(given)).model_dump_json())
@@ -160,58 +193,15 @@ def _text(arguments: dict[str, Any], key: str, required: bool) -> str | None:
     return None
 
 
-def _coerced(arguments: dict[str, Any], bound: dict[str, Any]) -> dict[str, Any] | None:
+def _coerced(
+    tool: Tool[..., Any], arguments: dict[str, Any], bound: dict[str, Any]
+) -> dict[str, Any] | None:
     """Rules and approvers must see 500 where the model wrote "500" and the tool gets a number."""
+    if isinstance(tool.bind, Binder):
+        bound = {tool.bind.keys.get(name, name): value for name, value in bound.items()}
     numbers = {
         key: bound[key]
         for key, value in arguments.items()
         if isinstance(value, str) and type(bound.get(key)) in (int, float, bool)
     }
     return {**arguments, **numbers} if numbers else None
-
-
-def _about(edge: Edge) -> str:
-    member = edge.target.member
-    text = member.who.description if member.description is None else member.description
-    if edge.packet and edge.target.entry.agent:
-        text += f" Sees only what you pass in {', '.join(_fields(edge.packet.payload))}."
-        if "allowed_actions" in edge.packet.payload.model_fields:
-            text += f" Its tools: {listed(edge.target.entry.tools)}."
-    return text.strip()
-
-
-def _fields(payload: type[BaseModel]) -> list[str]:
-    return [field.alias or name for name, field in payload.model_fields.items()]
-
-
-def _transfer_spec(edges: dict[str, Edge]) -> ToolSpec:
-    lines = ["Pass the work to another agent. The choices:"]
-    for name, edge in edges.items():
-        effect = "answers you, and you go on" if edge.returns else "takes over from you"
-        lines.append(f"- {name} ({effect}): {_about(edge)}".removesuffix(": "))
-    properties: dict[str, Any] = {"agent_name": {"type": "string", "enum": [*edges]}, "task": TASK}
-    schema = _object(properties, ["agent_name"])
-    for edge in edges.values():
-        if edge.packet:
-            payload = schema_of(edge.packet.payload)
-            for key, field in payload.get("properties", {}).items():
-                if properties.setdefault(key, field) != field:
-                    properties[key] = {"anyOf": [properties[key], field]}
-            if "$defs" in payload:
-                schema.setdefault("$defs", {}).update(payload["$defs"])
-    return ToolSpec(TRANSFER_TOOL, "\n".join(lines), schema)
-
-
-def _member_spec(name: str, edge: Edge) -> ToolSpec:
-    schema = schema_of(edge.packet.payload) if edge.packet else _object({"task": TASK}, ["task"])
-    return ToolSpec(name, _about(edge) or f"Give {edge.move.member} a task.", schema)
-
-
-def _action_spec(action: Action) -> ToolSpec:
-    value = {"type": "string", **({"enum": [*action.choices]} if action.choices else {})}
-    schema = _object({action.argument: value}, [action.argument])
-    return ToolSpec(action.name, action.description, schema)
-
-
-def _object(properties: dict[str, Any], required: list[str]) -> dict[str, Any]:
-    return {"type": "object", "properties": properties, "required": required}

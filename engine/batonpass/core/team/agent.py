@@ -11,6 +11,7 @@ from batonpass.core.messages import Model
 from batonpass.core.notebook import Drawable
 from batonpass.core.team.context import Isolated, Packet, Policy, Shared, Summary, Window
 from batonpass.core.team.limits import Budget
+from batonpass.core.team.signature import takes
 from batonpass.core.team.tools import Tool, ToolContext, tool
 from batonpass.core.text import check_name, is_name
 
@@ -49,6 +50,8 @@ class Agent(Drawable):
         check_name("Agent", self.name)
         if self.model is not None:
             check_model(f"Agent {self.name!r}", self.model)
+        if not isinstance(self.instructions, str) and not takes(self.instructions, 1):
+            self._refuse("instructions takes text, or a function of one argument: lambda ctx: ...")
         if callable(self.tools):
             self._refuse("tools takes a list. Write tools=[function].")
         if isinstance(self.context, type) or not (

@@ -6,14 +6,32 @@ from contextlib import suppress
 from typing import Any, get_args, get_type_hints
 
 from pydantic import BaseModel
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core import core_schema
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
+from pydantic_core import core_schema, to_json
 
 
 def schema_of(model: type[BaseModel]) -> dict[str, Any]:
     schema = model.model_json_schema(schema_generator=SchemaForModels)
+    if "$ref" in schema:  # It refers to itself, and providers want an object at the top.
+        schema = {**schema["$defs"][_name_in(schema)], "$defs": schema["$defs"]}
     schema.pop("title", None)
     return schema
+
+
+def schemas_of(models: list[type[BaseModel]]) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    """Each model's schema, and the `$defs` that they share, where no two types have one name."""
+    references, shared = models_json_schema(
+        [(model, "validation") for model in models], schema_generator=SchemaForModels
+    )
+    definitions = shared.get("$defs", {})
+    tops = dict.fromkeys(map(_name_in, references.values()))
+    text = to_json(definitions).decode()
+    needed = {k: v for k, v in definitions.items() if k not in tops or f'"#/$defs/{k}"' in text}
+    return [definitions[name] for name in tops], needed
+
+
+def _name_in(reference: dict[str, Any]) -> str:
+    return str(reference["$ref"]).removeprefix("#/$defs/")
 
 
 def notes_in(hint: object) -> list[str]:

@@ -71,6 +71,18 @@ def read_signature(
     return ToolSpec(name, description.strip(), schema), binder, context
 
 
+def takes(function: Any, count: int) -> bool:
+    """Whether `function` can be called with `count` positional arguments."""
+    try:
+        # A decorator may supply arguments itself, so what it wraps is not looked at.
+        inspect.signature(function, follow_wrapped=False).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:  # Some built-in functions have no signature.
+        pass
+    return True
+
+
 def _layers(function: Any) -> Iterator[Any]:
     """`function`, then what it wraps or calls, down to the function that the author wrote."""
     yield function
