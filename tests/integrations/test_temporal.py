@@ -40,6 +40,7 @@ from batonpass import (
     TeamError,
 )
 from batonpass.integrations.temporal import make_worker, send, workflow
+from batonpass.stores import export_conversation, import_conversation
 from tests.integrations.temporal_team import make_runner
 from tests.support.temporal import dev_server
 
@@ -250,6 +251,41 @@ async def test_a_turn_that_no_attempt_can_play_says_how_to_go_on(desk, monkeypat
             await desk.send("hi", message_id="m")
     async with desk.worker():
         assert (await desk.send("hi", message_id="m")).reply == "HI"
+
+
+@pytest.mark.parametrize("begun_again", [False, True])
+async def test_a_retry_does_not_bring_a_deleted_conversation_back(desk, address, begun_again):
+    command = worker_command(address, "--task-queue", desk.queue)
+    with subprocess.Popen(command, cwd=desk.folder, stderr=subprocess.DEVNULL) as doomed:
+        try:
+            turn = asyncio.create_task(desk.send("charge", message_id="m", heartbeat=2))
+            await eventually(desk.charges)
+        finally:
+            doomed.kill()
+    (desk.folder / "go").touch()
+    deleting = asyncio.create_task(desk.runner.store.delete("c"))  # It waits for the dead lease.
+    if begun_again:
+        await deleting
+        await desk.runner.run("hi", conversation="c")
+    async with desk.worker():
+        with pytest.raises(CommandRefused, match="was deleted"):
+            await turn
+        assert await deleting
+        assert await desk.statuses() == ["replied"] * begun_again
+        assert (await desk.send("fresh")).reply == "FRESH"
+    assert desk.charges() == [doomed.pid]
+
+
+async def test_a_message_that_was_deleted_and_imported_again_gives_its_result(desk):
+    store = desk.runner.store
+    async with desk.worker():
+        first = await desk.send("hi", message_id="m")
+        export = await export_conversation(store, "c")
+        await store.delete("c")
+        with pytest.raises(CommandRefused, match="was deleted"):
+            await desk.send("hi", message_id="m")
+        await import_conversation(store, export)
+        assert await desk.send("hi", message_id="m") == first
 
 
 async def test_the_longest_conversation_id_has_a_workflow(desk):

@@ -173,9 +173,10 @@ def send_and_wait(open_store, journal, pipe):
     """The model answers "Thanks." with a call, once the other end of the pipe lets it."""
 
     def wait():
-        pipe.send("Asked.")
-        pipe.recv()
-        pipe.close()
+        if not pipe.closed:
+            pipe.send("Asked.")
+            pipe.recv()
+            pipe.close()
 
     runner = desk(open_store(lease_seconds=SHORT_LEASE), journal, wait)
     try:

@@ -14,12 +14,24 @@ import socket
 import subprocess
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
 PASSWORD = "only-for-these-tests"
+PGBOUNCER = """
+[databases]
+* = host=127.0.0.1 port={server_port}
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = {port}
+unix_socket_dir =
+auth_type = plain
+auth_file = users
+pool_mode = transaction
+default_pool_size = 2
+"""
 
 
 def programs():
@@ -61,13 +73,16 @@ class Postgres:
             self._process = subprocess.Popen(
                 [*command, "-p", str(self.port)], stdout=log, stderr=log, **self._options
             )
+        self._wait_for(self._process, self.url)
+
+    def _wait_for(self, process, url):
         deadline = time.monotonic() + 60
         while True:
             try:
-                self.execute("SELECT 1")
+                self.execute("SELECT 1", url)
                 return
             except self._psycopg.OperationalError:
-                if self._process.poll() is not None or time.monotonic() > deadline:
+                if process.poll() is not None or time.monotonic() > deadline:
                     pytest.fail(f"PostgreSQL did not start:\n{(self._folder / 'log').read_text()}")
                 time.sleep(0.05)
 
@@ -75,6 +90,49 @@ class Postgres:
         """Stop with no checkpoint and no goodbye, so that the next start must recover."""
         self._process.send_signal(signal.SIGQUIT)
         self._process.wait()
+
+    @contextmanager
+    def frozen(self):
+        """Its processes are stopped, while the kernel goes on accepting their packets."""
+        backends = [pid for (pid,) in self.execute("SELECT pid FROM pg_stat_activity")]
+
+        def signal_all(number):
+            for pid in (self._process.pid, *backends):
+                with suppress(ProcessLookupError):
+                    os.kill(pid, number)
+
+        signal_all(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            signal_all(signal.SIGCONT)
+
+    @contextmanager
+    def behind_pgbouncer(self):
+        """The URL of an empty database, through a PgBouncer in transaction mode."""
+        program = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+        if not program:
+            pytest.skip("PgBouncer is not installed (on Debian: apt-get install pgbouncer)")
+        database = f"pooled_{next(self._schemas)}"
+        self.execute(f"CREATE DATABASE {database}")
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        files = {
+            "users": f'"tester" "{PASSWORD}"\n',
+            "pgbouncer.ini": PGBOUNCER.format(server_port=self.port, port=port),
+        }
+        for name, text in files.items():
+            (self._folder / name).write_text(text)
+            (self._folder / name).chmod(0o644)
+        url = f"postgresql://tester:{PASSWORD}@127.0.0.1:{port}/{database}"
+        with (self._folder / "log").open("a") as log:
+            process = subprocess.Popen([program, "pgbouncer.ini"], stderr=log, **self._options)
+        try:
+            self._wait_for(process, url)
+            yield url
+        finally:
+            process.kill()
+            process.wait()
 
     def execute(self, sql, url=None):
         with self._psycopg.connect(url or self.url, autocommit=True) as connection:

@@ -98,17 +98,21 @@ def pause(process, open_store):
             os.kill(process.pid, signal.SIGCONT)
 
 
-@pytest.mark.parametrize("taken_over", [True, False])
-def test_a_process_paused_past_its_lease_writes_nothing_and_starts_no_tool(
-    open_store, journal, taken_over
+@pytest.mark.parametrize("meanwhile", ["a turn", "a delete", "a hold that writes nothing"])
+def test_a_paused_process_whose_lease_was_taken_writes_nothing_and_starts_no_tool(
+    open_store, journal, meanwhile
 ):
     store, (ours, its) = open_store(), processes.Pipe()
     with child(children.send_and_wait, open_store, journal, its) as sleeper:
         assert ours.poll(60)
         pause(sleeper, open_store)
         time.sleep(children.SHORT_LEASE + 0.1)
-        if taken_over:
+        if meanwhile == "a turn":
             assert desk(store, journal).run_sync("Hi?", conversation="c").reply == "Heard: Hi?"
+        elif meanwhile == "a delete":
+            assert anyio.run(store.delete, "c")
+        else:
+            anyio.run(hold_briefly, store)
         before = anyio.run(store.read, "c")
         os.kill(sleeper.pid, signal.SIGCONT)
         ours.send("Go on.")
@@ -116,6 +120,24 @@ def test_a_process_paused_past_its_lease_writes_nothing_and_starts_no_tool(
     assert journal.read("status") == [["ConversationBusy"]]
     assert journal.read("c", "ran") == []
     assert anyio.run(store.read, "c") == before
+
+
+async def hold_briefly(store):
+    async with store.hold("c", wait=30, on_cancel=lambda: None):
+        pass
+
+
+def test_a_paused_process_whose_lease_nobody_took_goes_on(open_store, journal):
+    ours, its = processes.Pipe()
+    with child(children.send_and_wait, open_store, journal, its) as sleeper:
+        assert ours.poll(60)
+        pause(sleeper, open_store)
+        time.sleep(children.SHORT_LEASE + 0.1)
+        os.kill(sleeper.pid, signal.SIGCONT)
+        ours.send("Go on.")
+        assert exit_code(sleeper) == 0
+    assert (journal.read("status"), len(journal.read("c", "ran"))) == ([], 1)
+    assert anyio.run(open_store().read, "c")[-1].status == "replied"
 
 
 def test_cancel_reaches_a_turn_in_another_process(open_store, journal):

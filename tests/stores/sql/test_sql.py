@@ -124,6 +124,15 @@ def test_nul_is_kept_and_a_lone_surrogate_never_reaches_the_database(open_store)
             anyio.run(store.read, id)
 
 
+def test_the_messages_of_a_deleted_conversation_are_known(open_store):
+    store = open_store()
+    for id in ("c", "kept"):
+        runner_of(store).run_sync('{"message_id":"quoted"}', conversation=id, message_id="m")
+    anyio.run(store.delete, "c")
+    asked = [("c", "m"), ("c", "quoted"), ("kept", "m")]
+    assert [anyio.run(store.was_deleted, *pair) for pair in asked] == [True, False, False]
+
+
 def test_numbers_past_the_databases_range_are_harmless(open_store):
     store = open_store()
     runner_of(store).run_sync("Hello.", conversation="c")

@@ -16,6 +16,7 @@ from temporalio.worker import Worker
 from batonpass.core.errors import CommandRefused, TeamError
 from batonpass.core.log.commands import Command, Resume
 from batonpass.core.text import explain
+from batonpass.integrations.temporal.deletion import refusing_deleted
 from batonpass.integrations.temporal.workflow import EXPIRE, PLAY, Conversation, Order, Receipt
 from batonpass.runtime.result import RunFailed
 from batonpass.runtime.runner import Runner
@@ -76,6 +77,7 @@ def _read(text: str) -> Command:
 
 async def _play(runner: Runner, command: Command, order: Order) -> Receipt:
     id = order.conversation
+    runner = refusing_deleted(runner, order.message_id)
     try:
         result = await runner.run(command, conversation=id, message_id=order.message_id)
     except RunFailed as failure:

@@ -62,7 +62,8 @@ async def send(
     events = list(log[: receipt.last - receipt.first + 1])
     if not any(event.message_id == message_id for event in events):
         raise StoreError(
-            "The turn ran, but is not in this runner's store. Give it the store of the workers."
+            "The turn ran, but is not in this runner's store. Unless the conversation has just "
+            "been deleted, give the runner the store of the workers."
         )
     result = result_of(config_of(runner).team, id, events)
     if result.status == "failed":

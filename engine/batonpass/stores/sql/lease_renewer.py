@@ -18,7 +18,6 @@ RENEWALS_PER_LEASE = 5
 
 @dataclass(slots=True)
 class _Kept:
-    conversation: str
     on_cancel: Callable[[], object] | None
     renewed: float
 
@@ -32,12 +31,12 @@ class LeaseRenewer:
         self._lock = threading.Lock()
         self._running = False
 
-    def keep(self, ticket: str, conversation: str, on_cancel: Callable[[], object]) -> None:
+    def keep(self, ticket: str, on_cancel: Callable[[], object]) -> None:
         with self._lock:
             if not self._running:
                 threading.Thread(target=self._watch, name="batonpass leases", daemon=True).start()
                 self._running = True
-            self._kept[ticket] = _Kept(conversation, on_cancel, time.monotonic())
+            self._kept[ticket] = _Kept(on_cancel, time.monotonic())
 
     def drop(self, ticket: str) -> None:
         with self._lock:
@@ -68,8 +67,7 @@ class LeaseRenewer:
         now = time.monotonic()
         due = {ticket: one for ticket, one in kept.items() if now - one.renewed >= self._period}
         if due:
-            tickets = [(one.conversation, ticket) for ticket, one in due.items()]
-            job = Job(lambda db: tables.renew(db, tickets, self._seconds), writes=True)
+            job = Job(lambda db: tables.renew(db, list(due), self._seconds), writes=True)
             self._worker.run_blocking(job)
             for one in due.values():
                 one.renewed = now

@@ -16,7 +16,7 @@ class PostgresStore(SQLStore):
         create: Whether to make the tables if they are missing.
         connections: The most connections that this store opens.
         lease_seconds: How long the hold of a dead, paused or cut-off process lasts.
-        timeout: How many seconds to keep trying while the server is away.
+        timeout: How many seconds to wait for a server that is away or frozen, or for a lock.
     """
 
     def __init__(
@@ -46,4 +46,5 @@ class PostgresStore(SQLStore):
         server = PostgresServer(
             self._address, self._create, self._connections, self._lease_seconds, self._timeout
         )
-        return [Worker(server.perform, server.release, 1) for _ in range(self._connections)]
+        count = max(self._connections, 2)
+        return [Worker(server.perform, server.release, 1, self._timeout) for _ in range(count)]

@@ -49,5 +49,5 @@ class SQLiteStore(SQLStore):
     def _new_workers(self) -> list[Worker]:
         from batonpass.stores.sql.sqlite_file import SQLiteFile
 
-        file = SQLiteFile(self.path, self._create, self._timeout)
-        return [Worker(file.perform, file.close, BATCH)]
+        files = [SQLiteFile(self.path, self._create) for _ in ("writes", "long reads")]
+        return [Worker(file.perform, file.close, BATCH, self._timeout) for file in files]

@@ -13,6 +13,9 @@ from batonpass.stores.sql.migration import migrate
 from batonpass.stores.sql.worker import Job
 
 APPLICATION_ID = int.from_bytes(b"batn")
+# SQLite waits this long for a lock, and then each job's own deadline decides whether to go on.
+BUSY_SECONDS = 0.05
+RETRY_SECONDS = 0.002
 COMPACT = "WITHOUT ROWID"
 FOREIGN = "is not a batonpass store. It is left untouched; choose another path"
 READ_ONLY = "cannot be written. SQLite must be able to write to it and its folder, even to read"
@@ -33,26 +36,44 @@ class _Connection(sqlite3.Connection):
 
 
 class SQLiteFile:
-    def __init__(self, path: Path, create: bool, timeout: float) -> None:
+    def __init__(self, path: Path, create: bool) -> None:
         self._path = path
         self._create = create
-        self._timeout = timeout
         self._connection: _Connection | None = None
         self._lock = threading.RLock()
 
     def perform(self, jobs: list[Job[Any]]) -> None:
-        """Run the writes in one transaction, then the reads, which so see only what is stored."""
+        while jobs := self._try_once(jobs):
+            time.sleep(RETRY_SECONDS)
+
+    def _try_once(self, jobs: list[Job[Any]]) -> list[Job[Any]]:
+        """Run the writes in one transaction, then the reads, which so see only what is stored.
+
+        Returns the jobs that found the file locked and may wait on, with the reads behind them.
+        """
+        waiting: list[Job[Any]] = []
         with self._lock:
             if writes := [job for job in jobs if job.writes]:
                 self._attempt(writes)
             for job in jobs:
                 if not job.writes:
+                    if waiting:
+                        waiting.append(job)
+                        continue
                     self._attempt([job])
+                locked = job.error and _code(job.error.__cause__) == sqlite3.SQLITE_BUSY
+                if locked and time.monotonic() < job.deadline:
+                    job.error = None
+                    waiting.append(job)
+                else:
+                    job.finish()
+        return waiting
 
     def close(self) -> None:
         with self._lock:
             if self._connection:
-                self._connection.close()
+                with _closing:
+                    self._connection.close()
                 self._connection = None
             _open.discard(self)
 
@@ -86,7 +107,7 @@ class SQLiteFile:
         db = sqlite3.connect(
             f"{self._path.as_uri()}?mode={'rwc' if self._create else 'rw'}",
             uri=True,
-            timeout=self._timeout,
+            timeout=BUSY_SECONDS,
             isolation_level=None,
             check_same_thread=False,
             factory=_Connection,
@@ -125,7 +146,7 @@ class SQLiteFile:
             with db:
                 db.execute("BEGIN IMMEDIATE")
                 self._bring_up_to_date(db)
-        self._use_wal(db)
+        db.execute("PRAGMA journal_mode = WAL").fetchall()
 
     def _bring_up_to_date(self, db: _Connection) -> None:
         version = self._version(db)  # Another process may have come first.
@@ -148,18 +169,6 @@ class SQLiteFile:
             raise self._problem(FOREIGN)
         return int(version)
 
-    def _use_wal(self, db: _Connection) -> None:
-        # SQLite does not wait for this statement's lock, as it does for the others.
-        deadline = time.monotonic() + self._timeout
-        while True:
-            try:
-                db.execute("PRAGMA journal_mode = WAL").fetchall()
-                return
-            except sqlite3.OperationalError as error:
-                if _code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
-
     def _explain(self, error: Exception) -> StoreError:
         if isinstance(error, StoreError):
             return error
@@ -172,9 +181,12 @@ class SQLiteFile:
         return StoreError(f"{str(self._path)!r} {problem}.")
 
 
-def _code(error: Exception) -> int:
+def _code(error: BaseException | None) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
+
+# The last connection to close removes the WAL. Of two that close at once, neither is the last.
+_closing = threading.Lock()
 
 # A connection that crosses a fork confuses the child's file locks, which can corrupt the file.
 # So all are closed before a fork, and open again on their next use.

@@ -22,6 +22,8 @@ from batonpass.stores.summary import summarise
 
 LEASE_SECONDS = 10.0
 RELEASE_SECONDS = 5
+# Once the store has failed, its caller has waited long enough. The release goes on without it.
+RELEASE_SECONDS_AFTER_FAILURE = 0.1
 MAX_SECONDS = 86_400
 FIRST_POLL, LONGEST_POLL = 0.002, 0.05
 
@@ -71,13 +73,13 @@ class SQLLease:
         if batch.ends_lease:
             self._in_line = False
 
-    async def release(self) -> None:
+    async def release(self, seconds: float) -> None:
         if not self._in_line:
             return
         self._in_line = False
         job = Job(lambda db: tables.leave(db, self._id, self.ticket), lock=self._id)
         # A ticket that cannot be removed expires, and the turn's own error matters more.
-        with anyio.move_on_after(RELEASE_SECONDS, shield=True), suppress(StoreError):
+        with anyio.move_on_after(seconds, shield=True), suppress(StoreError):
             await self._worker.run(job, self._schedule)
 
     def cancel(self) -> None:
@@ -98,14 +100,16 @@ class SQLStore:
         _stores.add(self)
 
     def _new_workers(self) -> list[Worker]:
-        """The workers, which must not refer to the store, or it could never be collected."""
+        """Two workers or more. They must not refer to the store, or it could never be collected."""
         raise NotImplementedError
 
     def _start(self) -> None:
         self._workers = self._new_workers()
-        # Where there are several, one only renews leases, so that a slow write cannot cost any.
-        self._renewer = LeaseRenewer(self._workers[0], self._lease_seconds)
-        self._writers = self._workers[1:] or self._workers
+        # Long reads have a worker to themselves, and so do renewals where there are enough.
+        # Otherwise one conversation's slow work could cost the others their leases.
+        *others, self._long_reader = self._workers
+        self._renewer = LeaseRenewer(others[0], self._lease_seconds)
+        self._writers = others[1:] or others
         self._queue = WriterQueue()
         for worker in self._workers:
             weakref.finalize(self, worker.stop)
@@ -127,19 +131,27 @@ class SQLStore:
         lease = SQLLease(self._worker(conversation), conversation, on_cancel)
         deadline = anyio.current_time() + wait
         async with self._queue.ticket(conversation, wait, on_cancel):
-            self._renewer.keep(lease.ticket, conversation, lease.cancel)
+            self._renewer.keep(lease.ticket, lease.cancel)
+            release_seconds: float = RELEASE_SECONDS
             try:
                 if not await lease.take(self._lease_seconds, deadline):
                     raise still_busy(conversation, wait)
                 yield lease
+            except StoreError:
+                release_seconds = RELEASE_SECONDS_AFTER_FAILURE
+                raise
             finally:
                 self._renewer.drop(lease.ticket)
-                await lease.release()
+                await lease.release(release_seconds)
 
     async def read(self, conversation: str, after: int = 0) -> Sequence[Event]:
         """The events whose `seq` is above `after`, in order."""
         worker = self._worker(conversation)
-        return await worker.run(Job(lambda db: tables.read(db, conversation, after)))
+        # Even a long read starts here, so that it comes after the writes that were asked for.
+        events = await worker.run(Job(lambda db: tables.read_if_short(db, conversation, after)))
+        if events is not None:
+            return events
+        return await self._long_reader.run(Job(lambda db: tables.read(db, conversation, after)))
 
     async def cancel(self, conversation: str) -> bool:
         """Tell the holder, in whichever process, to cancel. Returns whether there was one."""
@@ -152,7 +164,7 @@ class SQLStore:
 
     async def conversations(self, limit: int | None = None) -> Sequence[ConversationInfo]:
         """The conversations that have events, the most recently updated first."""
-        return await self._workers[-1].run(Job(lambda db: tables.conversations(db, limit)))
+        return await self._long_reader.run(Job(lambda db: tables.conversations(db, limit)))
 
     async def delete(self, conversation: str) -> bool:
         """Remove a conversation, after any running turn. Returns whether it existed."""
@@ -162,11 +174,17 @@ class SQLStore:
             await self._worker(id).run(job)
             return lease.head[0] > 0
 
+    async def was_deleted(self, conversation: str, message_id: str) -> bool:
+        """Whether a turn with `message_id` was in `conversation` when that was deleted."""
+        job = Job(lambda db: tables.was_deleted(db, conversation, message_id))
+        return await self._worker(conversation).run(job)
+
     async def aclose(self) -> None:
         """Close the connections and end the threads. Using the store again reopens them."""
+        deadline = anyio.current_time() + min(self._timeout, RELEASE_SECONDS)
         for thread in [worker.stop() for worker in self._workers]:
             if thread:
-                await anyio.to_thread.run_sync(thread.join, RELEASE_SECONDS)
+                await anyio.to_thread.run_sync(thread.join, deadline - anyio.current_time())
 
 
 _stores: weakref.WeakSet[SQLStore] = weakref.WeakSet()

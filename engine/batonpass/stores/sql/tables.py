@@ -1,13 +1,16 @@
 """The statements on logs and leases, in the dialect that SQLite and PostgreSQL share.
 
 `batonpass_leases` is a line of tickets for each conversation, and the first in line holds it.
-A ticket expires unless it is renewed. An append checks its ticket and the log's length in the
+A ticket expires unless it is renewed, and the next writer to join removes it. Until then it stays
+good, since nobody else can have written. An append checks its ticket and the log's length in the
 transaction that writes, so a writer that was given up for dead can add nothing.
 
 A database may lose the answer to a commit, so every function here is safe to run twice.
 """
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from hashlib import blake2b
 from typing import Any, NamedTuple, Protocol
 from zlib import crc32
 
@@ -18,6 +21,8 @@ from batonpass.stores.protocol import ConversationInfo
 from batonpass.stores.summary import Summary
 
 MAX_INTEGER = 2**63 - 1
+MAX_PARAMETERS = 500
+SHORT_READ = 100
 
 
 class Session(Protocol):
@@ -72,12 +77,15 @@ def leave(db: Session, id: str, ticket: str) -> None:
     db.execute("DELETE FROM batonpass_leases WHERE conversation = ? AND ticket = ?", (id, ticket))
 
 
-def renew(db: Session, tickets: list[tuple[str, str]], seconds: float) -> None:
-    db.executemany(
-        "UPDATE batonpass_leases SET expires = unix_now() + ? "
-        "WHERE conversation = ? AND ticket = ? AND expires > unix_now()",
-        [(seconds, id, ticket) for id, ticket in tickets],
-    )
+def renew(db: Session, tickets: list[str], seconds: float) -> None:
+    """Many to a statement, because a busy process gives this thread few turns to run."""
+    for start in range(0, len(tickets), MAX_PARAMETERS):
+        some = tickets[start : start + MAX_PARAMETERS]
+        db.execute(
+            "UPDATE batonpass_leases SET expires = (SELECT unix_now()) + ? "
+            f"WHERE ticket IN ({', '.join('?' * len(some))})",
+            (seconds, *some),
+        )
 
 
 def cancel(db: Session, id: str, ticket: str) -> None:
@@ -134,6 +142,10 @@ def append(db: Session, id: str, ticket: str, batch: Batch) -> None:
 
 def delete(db: Session, id: str, ticket: str) -> None:
     _fenced_length(db, id, ticket)
+    db.executemany(
+        "INSERT INTO batonpass_deleted_messages VALUES (?) ON CONFLICT DO NOTHING",
+        [(_message_hash(id, message_id),) for message_id in _message_ids(db, id)],
+    )
     remove_log(db, id)
     db.execute(
         "UPDATE batonpass_histories SET conversation = '', seq = 0, digest = '' "
@@ -142,9 +154,23 @@ def delete(db: Session, id: str, ticket: str) -> None:
     )
 
 
+def was_deleted(db: Session, id: str, message_id: str) -> bool:
+    rows = db.execute(
+        "SELECT 1 FROM batonpass_deleted_messages WHERE hash = ?", (_message_hash(id, message_id),)
+    )
+    return bool(list(rows))
+
+
 def remove_log(db: Session, id: str) -> None:
     db.execute("DELETE FROM batonpass_events WHERE conversation = ?", (id,))
     db.execute("DELETE FROM batonpass_conversations WHERE id = ?", (id,))
+
+
+def read_if_short(db: Session, id: str, after: int) -> list[Event] | None:
+    length, _ = head(db, id)
+    if not isinstance(length, int) or length - after > SHORT_READ:
+        return None
+    return read(db, id, after) if length else []
 
 
 def read(db: Session, id: str, after: int) -> list[Event]:
@@ -192,11 +218,27 @@ def _checksum(id: str, seq: int, line: str) -> int:
     return crc32(line.encode(errors="replace")) * (salt(id) + seq)
 
 
+def _message_ids(db: Session, id: str) -> set[str]:
+    rows = db.execute(
+        "SELECT event FROM batonpass_events WHERE conversation = ? AND event LIKE ?",
+        (id, '%"message_id":%'),
+    )
+    found = set()
+    for (line,) in rows:
+        with suppress(ValueError):  # A damaged conversation can be deleted too.
+            found.add(decode(line).message_id)
+    return {message_id for message_id in found if message_id}
+
+
+def _message_hash(id: str, message_id: str) -> str:
+    return blake2b(f"{id}\0{message_id}".encode(), digest_size=16).hexdigest()
+
+
 def _fenced_length(db: Session, id: str, ticket: str) -> int:
     rows = list(
         db.execute(
             "SELECT last_seq FROM batonpass_leases LEFT JOIN batonpass_conversations "
-            "ON id = conversation WHERE conversation = ? AND ticket = ? AND expires > unix_now()",
+            "ON id = conversation WHERE conversation = ? AND ticket = ?",
             (id, ticket),
         )
     )

@@ -5,6 +5,7 @@ cancelled task's work may never start, where a lease must be given up whatever h
 """
 
 import atexit
+import math
 import os
 import threading
 import time
@@ -25,11 +26,23 @@ class Job(Generic[T]):
     """One read or one transaction. `work` is given the connection, and may be run again.
 
     `lock` names the conversation whose writers must not run meanwhile. A `durable` write must
-    survive a loss of power.
+    survive a loss of power. The worker sets `deadline`, after which the job waits no longer for a
+    lock or a server.
     """
 
-    __slots__ = ("durable", "error", "lock", "notify", "queued", "value", "work", "writes")
+    __slots__ = (
+        "deadline",
+        "durable",
+        "error",
+        "lock",
+        "notify",
+        "queued",
+        "value",
+        "work",
+        "writes",
+    )
     value: T
+    deadline: float
 
     def __init__(
         self,
@@ -45,7 +58,13 @@ class Job(Generic[T]):
         self.durable = durable
         self.queued = time.monotonic()
         self.error: Exception | None = None
-        self.notify: Callable[[], object] = lambda: None
+        self.notify: Callable[[], object] | None = None
+
+    def finish(self) -> None:
+        """Wake the caller, once."""
+        notify, self.notify = self.notify, None
+        if notify:
+            notify()
 
     def result(self) -> T:
         if self.error:
@@ -60,11 +79,17 @@ class Worker:
     """
 
     def __init__(
-        self, perform: Callable[[list[Job[Any]]], None], close: Callable[[], None], batch: int
+        self,
+        perform: Callable[[list[Job[Any]]], None],
+        close: Callable[[], None],
+        batch: int,
+        timeout: float,
     ) -> None:
         self._perform = perform
         self._close = close
         self._batch = batch
+        self._timeout = timeout
+        self._last_timed_out = -math.inf
         self._jobs: SimpleQueue[Job[Any] | None] = SimpleQueue()
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
@@ -118,13 +143,22 @@ class Worker:
         while len(taken) < self._batch and not self._jobs.empty():
             taken.append(self._jobs.get())
         jobs = [job for job in taken if job]
+        now = time.monotonic()
+        for job in jobs:
+            # Time in a queue that moves is free. Time behind a job that timed out counts, or each
+            # caller would wait for the timeouts of all those ahead of it.
+            start = job.queued if job.queued < self._last_timed_out else now
+            job.deadline = start + self._timeout
         try:
             self._perform(jobs)
         except Exception as error:  # A fault of ours must not leave the callers waiting.
             for job in jobs:
                 job.error = error
+        now = time.monotonic()
         for job in jobs:
-            job.notify()
+            if job.error and job.deadline <= now:
+                self._last_timed_out = now
+            job.finish()
         return len(jobs) < len(taken)
 
 
