@@ -10,6 +10,7 @@ from pydantic_core import from_json
 from batonpass.core.errors import TeamError
 
 MAX_MESSAGE = 1_000_000
+MAX_REPLY = 10_000_000
 MAX_RESULT = 200_000
 MAX_ATTACHMENTS = 30_000_000
 MAX_NESTING = 32

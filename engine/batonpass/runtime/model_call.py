@@ -14,7 +14,7 @@ from batonpass.core.messages import Message, Reply, Request
 from batonpass.core.team.agent import Agent
 from batonpass.core.team.context import Summary
 from batonpass.core.team.hooks import Refuse
-from batonpass.core.text import MAX_MESSAGE, clean, clip, explain
+from batonpass.core.text import MAX_MESSAGE, MAX_REPLY, clean, clip, explain
 from batonpass.models.errors import MalformedCall
 from batonpass.runtime.asking import ask, before_model, checked_reply
 from batonpass.runtime.call_checks import check_call, disabled_targets
@@ -95,6 +95,7 @@ async def _answer(
             return fx.ModelAnswered(frame.id, bill, fault="invalid", problem=error.problem)
     else:
         bill.update({"model": model.name, "usage": Tokens(input=0, output=0), "cost": 0.0})
+    _check_size(reply)
     try:
         for hook in guards:
             changed = await resolved(hook(turn.context(frame), reply))
@@ -102,11 +103,10 @@ async def _answer(
                 # A provider's state holds the old words, so it must not be replayed.
                 changed = checked_reply(changed, "after_model")
                 reply = Reply(changed.text, changed.calls)
+                _check_size(reply)
     except Refuse as refusal:
         problem = clip(f"Your reply was refused: {refusal}")
         return fx.ModelAnswered(frame.id, bill, fault="refused", problem=problem)
-    if len(reply.calls) > MAX_CALLS or len(reply.text) > MAX_MESSAGE:
-        raise ModelError(f"The reply is over {MAX_CALLS:,} calls or {MAX_MESSAGE:,} characters.")
     if not sent:
         live(reply.text)
 
@@ -123,6 +123,16 @@ async def _answer(
             answer.fault = "invalid"
             answer.problem = f"Answer with only JSON that fits the schema. {explain(error)}"
     return answer
+
+
+def _check_size(reply: Reply) -> None:
+    if len(reply.calls) > MAX_CALLS or len(reply.text) > MAX_MESSAGE:
+        raise ModelError(f"The reply is over {MAX_CALLS:,} calls or {MAX_MESSAGE:,} characters.")
+    size = len(reply.text)
+    for call in reply.calls:
+        size += len(call.name) + len(call.arguments)
+    if size > MAX_REPLY or (reply.native and size + len(to_json(reply.native.data)) > MAX_REPLY):
+        raise ModelError(f"The reply, with its calls, is over {MAX_REPLY:,} characters in all.")
 
 
 def _storable(native: Native | None) -> Native | None:

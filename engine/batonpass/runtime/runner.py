@@ -149,10 +149,15 @@ class Runner(Drawable):
         conversation: str | None = None,
         deps: Any = None,
         message_id: str | None = None,
+        finish: bool = False,
     ) -> Stream:
-        """`run`, as `async with runner.stream(...) as events`. A failed turn does not raise."""
+        """`run`, as `async with runner.stream(...) as events`. A failed turn does not raise.
+
+        A reader that leaves the block or is cancelled cancels the turn. With `finish`, it waits
+        for the turn to end instead.
+        """
         id = checked_id(conversation)
-        return Stream(id, partial(self._player.play, input, id, deps, message_id))
+        return Stream(id, partial(self._player.play, input, id, deps, message_id), finish)
 
     async def events(self, conversation: str) -> list[Event]:
         """The conversation's whole log."""

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections import OrderedDict, deque
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import anyio
 
 from batonpass.core.errors import BatonpassError
-from batonpass.core.log.events import Event
+from batonpass.core.log.events import Event, LiveEvent
+from batonpass.runtime.background import Background
 from batonpass.runtime.result import Result
-from batonpass.runtime.turn import sole
 
 Play = Callable[[Callable[[Event], None], anyio.CancelScope], Awaitable[tuple[Result, object]]]
+
+# How many progress events of one call may wait for the reader. Older ones are dropped.
+MAX_UNREAD_PROGRESS = 100
 
 USAGE = (
     "A stream must be entered before it is read:\n"
@@ -24,14 +26,20 @@ USAGE = (
 
 
 class Stream:
-    """One turn's events, live. Leaving the `async with` block early cancels the turn."""
+    """One turn's events, live. The `async with` block ends only when the turn has.
 
-    def __init__(self, conversation: str, play: Play) -> None:
+    Leaving the block early cancels the turn, unless `finish` is set.
+    """
+
+    def __init__(self, conversation: str, play: Play, finish: bool = False) -> None:
         self.conversation = conversation
         self._play = play
-        self._block: AbstractAsyncContextManager[None] | None = None
+        self._finish = finish
+        self._unread = _Unread()
+        # The turn is in no task group of the reader's. A block inside an async generator is
+        # often left in another task, the one that closes the generator.
+        self._task: Background | None = None
         self._result: Result | None = None
-        self._error: Exception | None = None
 
     @property
     def result(self) -> Result:
@@ -41,60 +49,74 @@ class Stream:
         return self._result
 
     async def __aenter__(self) -> Stream:
-        if self._block:
+        if self._task:
             raise BatonpassError("A stream is one turn. Call runner.stream(...) for another.")
-        self._block = self._running()
-        await self._block.__aenter__()
+        self._everything, self._turn = anyio.CancelScope(), anyio.CancelScope()
+        self._task = Background(self._produce, on_end=self._unread.wake)
         return self
 
     async def __aexit__(self, *details: Any) -> bool | None:
-        assert self._block
-        return await self._block.__aexit__(*details)
+        assert self._task
+        if not (self._finish or self._task.ended):
+            # A turn that has begun is left to close itself, and so has a result.
+            (self._turn if self._unread.received else self._everything).cancel()
+        await self._task.wait()
+        error, self._task.error = self._task.error, None
+        reader_raised = details[0] is not None
+        if error and not (reader_raised and isinstance(error, Exception)):
+            raise error
+        return None
 
     def __aiter__(self) -> Stream:
-        if not self._block:
+        if not self._task:
             raise StreamNotEntered(USAGE)
         return self
 
     async def __anext__(self) -> Event:
-        try:
-            return self._receive.receive_nowait()
-        except (anyio.WouldBlock, anyio.EndOfStream):
-            async for event in self._receive:
-                return event
-        error, self._error = self._error, None
-        raise error or StopAsyncIteration
+        if not self._task:
+            raise StreamNotEntered(USAGE)
+        while (event := self._unread.take()) is None:
+            if self._task.ended:
+                error, self._task.error = self._task.error, None
+                raise error or StopAsyncIteration
+            await self._unread.wait()
+        return event
 
-    @asynccontextmanager
-    async def _running(self) -> AsyncIterator[None]:
-        send, self._receive = anyio.create_memory_object_stream[Event](math.inf)
+    async def _produce(self) -> None:
+        with self._everything:
+            self._result, _ = await self._play(self._unread.put, self._turn)
 
-        turn, begun = anyio.CancelScope(), False
 
-        def publish(event: Event) -> None:
-            nonlocal begun
-            begun = True
-            send.send_nowait(event)
+class _Unread:
+    """The events that wait for the reader, in order. Only old progress is ever dropped."""
 
-        async def produce() -> None:
-            with send:
-                try:
-                    self._result, _ = await self._play(publish, turn)
-                except Exception as error:
-                    self._error = error
+    def __init__(self) -> None:
+        self.received = 0
+        self._events: OrderedDict[int, Event] = OrderedDict()
+        self._progress: dict[str, deque[int]] = {}  # by call, the keys of its latest reports
+        self._arrival: anyio.Event | None = None
 
-        try:
-            with self._receive, send:
-                async with anyio.create_task_group() as tasks:
-                    tasks.start_soon(produce)
-                    yield
-                    # A turn that has begun is left to close itself, and so has a result.
-                    (turn if begun else tasks.cancel_scope).cancel()
-        except BaseExceptionGroup as group:
-            error = sole(group)
-            raise error from error.__cause__
-        if self._error:
-            raise self._error
+    def put(self, event: Event) -> None:
+        self.received += 1
+        self._events[self.received] = event
+        if isinstance(event, LiveEvent) and (call := getattr(event, "call", None)):
+            latest = self._progress.setdefault(call, deque())
+            latest.append(self.received)
+            if len(latest) > MAX_UNREAD_PROGRESS:
+                self._events.pop(latest.popleft(), None)
+        self.wake()
+
+    def take(self) -> Event | None:
+        return self._events.popitem(last=False)[1] if self._events else None
+
+    async def wait(self) -> None:
+        self._arrival = self._arrival or anyio.Event()
+        await self._arrival.wait()
+
+    def wake(self) -> None:
+        if self._arrival:
+            self._arrival.set()
+            self._arrival = None
 
 
 class StreamNotEntered(BatonpassError, TypeError):

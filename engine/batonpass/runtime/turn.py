@@ -14,6 +14,7 @@ from batonpass.core.machine.decide import Decision, decide
 from batonpass.core.machine.draft import UNKNOWN
 from batonpass.core.machine.spending import seconds_left
 from batonpass.core.machine.state import pending
+from batonpass.runtime.background import to_the_end
 from batonpass.runtime.model_call import call_model
 from batonpass.runtime.publishing import observe, relay
 from batonpass.runtime.threads import Start
@@ -42,8 +43,9 @@ class Turn:
         try:
             with stop:
                 await self._loop(command, message_id)
-        except Exception:
-            raise  # Refused, or the store has failed: the log stays as a crash would leave it.
+        except (Exception, GeneratorExit):
+            # Refused, or the store or the event loop is gone: the log stays as after a crash.
+            raise
         except BaseException:
             try:
                 await self._close_cancelled(before)
@@ -65,7 +67,7 @@ class Turn:
                     await anyio.lowlevel.checkpoint_if_cancelled()
                     await self._commit(await self._next_result(effects, stack))
         except BaseExceptionGroup as group:
-            error = sole(group)
+            error = _sole(group)
             raise error from error.__cause__
 
     async def _commit(
@@ -105,14 +107,16 @@ class Turn:
             await anyio.lowlevel.cancel_shielded_checkpoint()
 
     async def _close_cancelled(self, before: int) -> None:
+        await to_the_end(lambda: self._store_the_end(before), CLOSING_SECONDS)
+
+    async def _store_the_end(self, before: int) -> None:
         conversation = self._context.conversation
-        with anyio.move_on_after(CLOSING_SECONDS, shield=True):
-            if decision := self._appending:  # It may have been stored, or not.
-                stored = await self._store.read(conversation.id, conversation.state.seq)
-                if stored and stored[0].at == decision.state.at:
-                    await self._adopt(decision)
-            if conversation.state.status == "running" and conversation.state.seq > before:
-                await self._commit(fx.Interrupted())
+        if decision := self._appending:  # It may have been stored, or not.
+            stored = await self._store.read(conversation.id, conversation.state.seq)
+            if stored and stored[0].at == decision.state.at:
+                await self._adopt(decision)
+        if conversation.state.status == "running" and conversation.state.seq > before:
+            await self._commit(fx.Interrupted())
 
     async def _next_result(
         self, effects: list[fx.Effect], stack: AsyncExitStack
@@ -156,6 +160,6 @@ class Turn:
         return fx.ModelErred(frame.id, {}, "the limit on seconds was reached", "stopped")
 
 
-def sole(group: BaseExceptionGroup[BaseException]) -> BaseException:
+def _sole(group: BaseExceptionGroup[BaseException]) -> BaseException:
     """A task group's only error as itself, so that callers can catch it by type."""
     return group.exceptions[0] if len(group.exceptions) == 1 else group

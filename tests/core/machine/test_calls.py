@@ -2,7 +2,19 @@ import json
 
 import pytest
 
-from batonpass import Agent, Limits, Member, Reply, ToolCall, ToolError, call, say, transfer
+from batonpass import (
+    Agent,
+    Hooks,
+    Limits,
+    Member,
+    Reply,
+    ToolCall,
+    ToolError,
+    call,
+    say,
+    transfer,
+)
+from batonpass.core.log.records import Native
 from batonpass.rules import only_after
 from batonpass_patterns import Handoff, Router, Supervisor
 from tests.support.play import OPERATOR, A, B, C, Play, recorder
@@ -140,6 +152,28 @@ def test_an_oversized_reply_fails_and_runs_nothing(reply):
     result = Play(Agent("a", tools=[lookup]), {"a": [reply]}, limits=Limits(tool_calls=5000))()
     assert (result.status, runs) == ("failed", [])
     assert "over 1,000 calls or 1,000,000 characters" in result.reason
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Reply(calls=(ToolCall("lookup", f'{{"value": {" " * 900_000}1}}'),) * 200),
+        Reply(calls=(ToolCall("x" * 900_000),) * 12),
+        call("lookup") + Reply(native=Native(origin="m", data=["x" * 10_000_000])),
+    ],
+    ids=["arguments", "names", "reasoning"],
+)
+def test_a_reply_that_is_too_large_in_all_fails_before_a_hook_or_the_log_gets_it(reply):
+    lookup, runs = recorder()
+
+    class Guard(Hooks):
+        def after_model(self, ctx, reply):
+            runs.append("hook")
+
+    play = Play(Agent("a", tools=[lookup]), {"a": [reply, "ok"]}, hooks=[Guard()])
+    assert "over 10,000,000 characters in all" in play().reason
+    assert (runs, play.of("model_replied")) == ([], [])
+    assert play().reply == "ok"
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,200 @@
+import asyncio
+import contextvars
+import gc
+from typing import Literal
+
+import anyio
+import pytest
+
+import batonpass as bp
+from batonpass import Agent, FunctionModel, Runner, call
+from batonpass.core.log.events import LiveEvent
+
+pytestmark = pytest.mark.anyio
+
+
+class Desk:
+    """A runner whose tool waits for `release`."""
+
+    def __init__(self, store=None):
+        self.started, self.release = anyio.Event(), anyio.Event()
+
+        async def slow():
+            self.started.set()
+            await self.release.wait()
+
+        model = FunctionModel(lambda r: call("slow") if r.messages[-1].text == "Go" else "Done.")
+        self.runner = Runner(Agent("a", tools=[slow]), model=model, store=store)
+
+    async def response(self, **options):
+        async with self.runner.stream("Go", conversation="c", **options) as events:
+            async for event in events:
+                yield event
+
+    async def read(self, **options):
+        async with self.runner.stream("Go", conversation="c", **options) as events:
+            async for _ in events:
+                pass
+
+    async def statuses(self):
+        """How each turn ended, once a further one has. A turn left open is closed with it."""
+        with anyio.fail_after(5):
+            result = await self.runner.run("Next", conversation="c")
+        ends = [e for e in await self.runner.events("c") if e.type == "turn_ended"]
+        assert ends[0].at != result.events[0].at, "The first turn was left open."
+        await self.runner.aclose()
+        return [end.status for end in ends]
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.parametrize("how", ["collected", "closed by another task", "closed in a scope"])
+async def test_a_reader_that_leaves_a_stream_inside_a_generator_goes_on(how):
+    desk = Desk()
+    response = desk.response()
+    with anyio.CancelScope():
+        await anext(response)
+    await desk.started.wait()
+    if how == "collected":
+        del response
+        gc.collect()
+    elif how == "closed by another task":
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(response.aclose)
+    else:
+        with anyio.CancelScope() as scope:
+            scope.cancel()
+            await response.aclose()
+    assert await desk.statuses() == ["cancelled", "replied"]
+
+
+async def test_each_event_may_be_read_by_a_task_of_its_own():
+    desk, events = Desk(), []
+    desk.release.set()
+    response = desk.response()
+
+    async def read_one():
+        events.append(await anext(response, None))
+
+    while None not in events:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(read_one)
+    assert (events[-2].type, events[-2].status) == ("turn_ended", "replied")
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_a_stream_that_is_still_open_when_the_program_ends_closes_its_turn(backend, tmp_path):
+    async def main():
+        desk = Desk(bp.SQLiteStore(tmp_path / "desk.db"))
+        response = desk.response()
+        await anext(response)
+        await desk.started.wait()
+        return desk, response
+
+    desk, _ = anyio.run(main, backend=backend)
+    assert anyio.run(desk.statuses) == ["cancelled", "replied"]
+
+
+async def test_a_turn_sees_the_context_variables_of_its_reader():
+    user = contextvars.ContextVar("user")
+    user.set("ada")
+    async with Runner(Agent("a"), model=FunctionModel(lambda _: user.get())).stream("Hi") as events:
+        async for _ in events:
+            pass
+    assert events.result.reply == "ada"
+
+
+@pytest.mark.parametrize("how", ["at once", "break", "raise", "cancel"])
+async def test_with_finish_a_reader_that_leaves_does_not_cancel_the_turn(how):
+    desk = Desk()
+    stream = desk.runner.stream("Go", conversation="c", finish=True)
+
+    async def read():
+        try:
+            with anyio.CancelScope() as scope:
+                async with stream:
+                    if how == "at once":
+                        return
+                    await anext(stream)
+                    if how == "raise":
+                        raise KeyError
+                    if how == "cancel":
+                        scope.cancel()
+                        await anyio.sleep_forever()
+        except KeyError:
+            assert how == "raise"
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(read)
+        await desk.started.wait()
+        await anyio.wait_all_tasks_blocked()
+        desk.release.set()
+    assert stream.result.reply == "Done."
+
+
+async def test_with_finish_the_runner_can_still_cancel_the_turn():
+    desk = Desk()
+    async with desk.runner.stream("Go", conversation="c", finish=True) as stream:
+        await desk.started.wait()
+        await desk.runner.cancel("c")
+    assert stream.result.status == "cancelled"
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_with_finish_the_turn_outlasts_asyncios_own_cancellations():
+    desk = Desk()
+    task = asyncio.create_task(desk.read(finish=True))
+    await desk.started.wait()
+    for _ in range(5):
+        task.cancel()
+        await asyncio.sleep(0)
+    desk.release.set()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert await desk.statuses() == ["replied", "replied"]
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("how", ["twice", "until it ends", "every task"])
+async def test_a_task_that_is_cancelled_again_and_again_closes_its_turn(tmp_path, streamed, how):
+    desk, others = Desk(bp.SQLiteStore(tmp_path / "desk.db")), asyncio.all_tasks()
+    task = asyncio.create_task(desk.read() if streamed else desk.runner.run("Go", conversation="c"))
+    await desk.started.wait()
+    for _ in range({"twice": 2, "every task": 10, "until it ends": 10**9}[how]):
+        if task.done():
+            break
+        for victim in asyncio.all_tasks() - others if how == "every task" else [task]:
+            victim.cancel()
+        await asyncio.sleep(0)
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    assert (await desk.runner.state("c")).status == "cancelled"
+    assert not await desk.runner.cancel("c"), "The lease is still held."
+    assert await desk.statuses() == ["cancelled", "replied"]
+
+
+async def test_a_slow_reader_gets_the_latest_progress_of_each_call_and_everything_else():
+    head = {"seq": 1, "turn": 1, "agent": "a", "frame": 1, "at": 0}
+
+    class Progress(LiveEvent):
+        type: Literal["tool_progress"] = "tool_progress"
+        call: str
+        value: int
+
+    sent = [Progress(**head, call="quiet", value=0)]
+    for n in range(1000):
+        sent += [
+            Progress(**head, call="busy", value=n),
+            bp.TextDelta(**head, text=str(n), to_user=True),
+            bp.ToolStarted(**head, call="busy", tool="t", arguments={}),
+        ]
+
+    async def play(publish, scope):
+        for event in sent:
+            publish(event)
+        return None, None
+
+    async with bp.Stream("c", play) as stream:
+        read = [event async for event in stream]
+    assert read == [e for e in sent if e is sent[0] or getattr(e, "value", 900) >= 900]
