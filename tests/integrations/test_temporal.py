@@ -196,12 +196,24 @@ async def test_steady_traffic_continues_as_new_and_loses_no_command(desk):
         await asyncio.gather(*map(sender, "abc"))
         history = await desk.handle.fetch_history()
     assert await desk.statuses() == ["replied"] * 18
-    # The run before the latest is complete. The latest may have no task yet, to replay or to count.
+    # The run before the latest is complete. The latest may hold only its first event, since the
+    # server delays a run that follows another quickly, and the SDK's replayer hangs on that.
     run = history.events[0].workflow_execution_started_event_attributes.continued_execution_run_id
     assert run
     closed = await desk.client.get_workflow_handle(desk.handle.id, run_id=run).fetch_history()
     assert max(len(history.events), len(closed.events)) < 2 * HISTORY
     await Replayer(workflows=[workflow.Conversation]).replay_workflow(closed)
+
+
+async def test_a_command_that_itself_brings_the_suggestion_to_continue_is_played(tmp_path):
+    # Two turns leave 26 events, of which the workflow has seen 23.
+    with dev_server(tmp_path, ["limit.historyCount.suggestContinueAsNew=25"]) as address:
+        desk = Desk(await Client.connect(address), tmp_path)
+        async with desk.worker():
+            with anyio.fail_after(60):
+                assert [(await desk.send(text)).reply for text in "abcd"] == [*"ABCD"]
+        started = (await desk.handle.fetch_history()).events[0]
+        assert started.workflow_execution_started_event_attributes.continued_execution_run_id
 
 
 async def test_the_approval_timer_is_carried_into_the_next_run(desk):

@@ -57,6 +57,7 @@ class Conversation:
         self._due = standing.due
         self._turn = asyncio.Lock()
         self._commands = 0
+        self._took_last_command = False
 
     @workflow.run
     async def run(self, standing: Standing) -> None:
@@ -73,12 +74,14 @@ class Conversation:
     @workflow.update
     async def send(self, order: Order) -> Receipt:
         self._commands += 1
+        self._took_last_command = workflow.info().is_continue_as_new_suggested()
         return await self._run(PLAY, order)
 
     @send.validator
     def _admit(self, order: Order) -> None:
-        # Under steady traffic the handlers would otherwise never all be finished.
-        if workflow.info().is_continue_as_new_suggested():
+        # Under steady traffic the handlers would otherwise never all be finished. One command is
+        # admitted first: a rejected one does not wake `run`, which would then never continue.
+        if self._took_last_command and workflow.info().is_continue_as_new_suggested():
             raise ApplicationError("The workflow is continuing as new. Send again.", type=RENEWING)
 
     async def _wait_for_command(self) -> bool:
