@@ -1,4 +1,5 @@
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -62,8 +63,19 @@ def shared_data():
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
-    report = yield
+    return fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return fail_if_skipped((yield))
+
+
+def fail_if_skipped(report):
+    """Under BATONPASS_NO_SKIPS, unless the reason matches BATONPASS_ALLOWED_SKIPS."""
     if report.skipped and os.environ.get("BATONPASS_NO_SKIPS"):
-        report.outcome = "failed"
-        report.longrepr = f"No test may be skipped in this run: {report.longrepr}"
+        allowed = os.environ.get("BATONPASS_ALLOWED_SKIPS")
+        if not (allowed and re.search(allowed, str(report.longrepr))):
+            report.outcome = "failed"
+            report.longrepr = f"This may not be skipped in this run: {report.longrepr}"
     return report

@@ -17,10 +17,20 @@ jobs:
         python: ["3.11", "3.12", "3.13"]
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # One test runs the code of an earlier release.
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: sudo apt-get update && sudo apt-get install -y graphviz postgresql
+      - run: sudo apt-get update && sudo apt-get install -y graphviz pgbouncer postgresql
+      - uses: temporalio/setup-temporal@v0
       - run: make run
       - run: make lint
-      - run: make test
+      # The outside data is not in the repository. Any other skip fails the run.
+      - run: make test | tee "$RUNNER_TEMP/tests.log"
+        shell: bash # Naming it turns on pipefail.
+        env:
+          BATONPASS_NO_SKIPS: "1"
+          BATONPASS_ALLOWED_SKIPS: set BATONPASS_DATA
+      - name: Warn of the tests that did not run
+        run: sed -n 's/^SKIPPED /::warning title=Not run::/p' "$RUNNER_TEMP/tests.log"
