@@ -5,6 +5,7 @@ would keep a script from ending. Trio's threads are daemons already.
 """
 
 import asyncio
+import math
 import os
 import sys
 import threading
@@ -27,6 +28,8 @@ Job: TypeAlias = Callable[[], Callable[[], object]]
 
 TOOL_THREADS = 64
 IDLE_SECONDS = 10
+
+_unlimited = anyio.lowlevel.RunVar[anyio.CapacityLimiter]("batonpass_unlimited_threads")
 
 
 class Start:
@@ -95,9 +98,9 @@ async def in_thread(function: Callable[[], T]) -> T:
     token = anyio.lowlevel.current_token()
     loop = token.native_token
     if not isinstance(loop, asyncio.AbstractEventLoop):
-        return await anyio.to_thread.run_sync(
-            function, abandon_on_cancel=True, limiter=anyio.CapacityLimiter(1)
-        )
+        if (unlimited := _unlimited.get(None)) is None:
+            _unlimited.set(unlimited := anyio.CapacityLimiter(math.inf))
+        return await anyio.to_thread.run_sync(function, abandon_on_cancel=True, limiter=unlimited)
     await anyio.lowlevel.checkpoint_if_cancelled()
     future: asyncio.Future[T] = loop.create_future()
     context, schedule = copy_context(), scheduler()
