@@ -88,11 +88,16 @@ async def _answer(
     model, reply = turn.config.models[agent.name], None
     if turn.config.hooks.before_model:
         request, reply = await before_model(turn, frame, request)
+    # A model is held to what it was offered. A hook's own calls may use the whole menu.
+    menus: dict[str, Menu] = {}
     if reply is None:
         try:
             reply = await ask(turn, model, request, bill, live if on_text and not guards else None)
         except MalformedCall as error:
             return fx.ModelAnswered(frame.id, bill, fault="invalid", problem=error.problem)
+        if turn.config.hooks.before_model:
+            offered = menu.offering(request.tools, request.targets)
+            menus = {written.name: offered for written in reply.calls}
     else:
         bill.update({"model": model.name, "usage": Tokens(input=0, output=0), "cost": 0.0})
     _check_size(reply)
@@ -112,9 +117,8 @@ async def _answer(
 
     answer = fx.ModelAnswered(frame.id, bill, clean(reply.text), native=_storable(reply.native))
     for index, written in enumerate(reply.calls):
-        answer.calls += (
-            await check_call(turn, frame, menu, call_id(frame.model_call_seq, index), written),
-        )
+        id = call_id(frame.model_call_seq, index)
+        answer.calls += (await check_call(turn, frame, menus.get(written.name, menu), id, written),)
     if agent.output and not reply.calls and answer.text.strip():
         answer.text = unfenced(answer.text)
         try:

@@ -35,9 +35,7 @@ def test_types_of_one_name_in_two_payloads_stay_apart():
     assert not check.is_valid({"agent_name": "b", "b": {"why": "c"}})
 
 
-@pytest.mark.parametrize(
-    "team", [Handoff, lambda a, members: Supervisor(a, members, as_tools=True)]
-)
+@pytest.mark.parametrize("team", [Handoff, lambda a, members: Supervisor(a, members, mode="tool")])
 def test_a_payload_that_refers_to_itself_shows_its_fields(team):
     schema = offered(team(A, [Agent("b", context=Packet(payload=Step))]))
     assert schema["type"] == "object" and "title" in schema["properties"]
@@ -47,8 +45,9 @@ def test_a_payload_that_refers_to_itself_shows_its_fields(team):
 
 
 @pytest.mark.parametrize("nothing", ["null", " None ", "[]", '""', '"{}"', ""])
-def test_a_tool_that_needs_no_arguments_runs_however_none_are_written(nothing):
-    lookup, runs = recorder()
+def test_a_tool_with_no_parameters_runs_however_none_are_written(nothing):
+    runs = []
+    lookup = tool(name="lookup")(lambda: runs.append(0))
     Play(Agent("a", tools=[lookup]), {"a": [Reply(calls=(ToolCall("lookup", nothing),)), "ok"]})()
     assert runs == [0]
 
@@ -83,7 +82,7 @@ class Hide(Hooks):
         (Agent("a", asks_user=True), "ask_user", call("ask_user", question="Why?")),
         (Handoff(A, [B, C]), "transfer_to_agent", transfer("b")),
         (Handoff(A, [B, C]), "b", transfer("b")),
-        (Supervisor(A, [B, C], as_tools=True), "b", call("b", task="Go")),
+        (Supervisor(A, [B, C], mode="tool"), "b", call("b", task="Go")),
     ],
 )
 def test_what_a_hook_has_taken_out_of_the_request_is_refused(team, hidden, attempt):

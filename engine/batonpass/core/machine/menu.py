@@ -109,7 +109,7 @@ class Menu:
         """
         name = clip(written.name, 200)
         kind: CallKind = "transfer" if name == TRANSFER_TOOL or name in self.as_tools else "tool"
-        is_empty = written.arguments.strip() in NO_ARGUMENTS and self._needs_no_arguments(name)
+        is_empty = written.arguments.strip() in NO_ARGUMENTS and self._has_no_parameters(name)
         try:
             arguments = NOTHING if is_empty else freeze(parse_object(written.arguments))
         except ValueError as error:
@@ -128,8 +128,8 @@ class Menu:
         changed = freeze(_coerced(self.tools[name], arguments, bound))
         return build(Call, id=id, name=name, arguments=arguments, changed=changed), bound
 
-    def _needs_no_arguments(self, name: str) -> bool:
-        return any(s.name == name and not s.parameters.get("required") for s in self.specs)
+    def _has_no_parameters(self, name: str) -> bool:
+        return any(s.name == name and not s.parameters.get("properties") for s in self.specs)
 
     def _read_control(self, id: str, name: str, kind: CallKind, arguments: dict[str, Any]) -> Call:
         """A call to a name that is none of the agent's own tools. Raises `ValueError`."""
