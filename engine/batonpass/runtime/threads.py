@@ -5,7 +5,6 @@ would keep a script from ending. Trio's threads are daemons already.
 """
 
 import asyncio
-import math
 import os
 import sys
 import threading
@@ -28,8 +27,6 @@ Job: TypeAlias = Callable[[], Callable[[], object]]
 
 TOOL_THREADS = 64
 IDLE_SECONDS = 10
-
-_unlimited = anyio.lowlevel.RunVar[anyio.CapacityLimiter]("batonpass_unlimited_threads")
 
 
 class Start:
@@ -93,13 +90,19 @@ class ThreadLimit:
                 self._free += 1
 
 
+class _NoLimit:
+    """All that trio asks of a limiter. The runner's own limit has been passed by then."""
+
+    async def acquire_on_behalf_of(self, borrower: object) -> None: ...
+    def release_on_behalf_of(self, borrower: object) -> None: ...
+
+
 async def in_thread(function: Callable[[], T]) -> T:
     """Call `function` in a daemon thread. If this is cancelled, the thread is left to run."""
     token = anyio.lowlevel.current_token()
     loop = token.native_token
     if not isinstance(loop, asyncio.AbstractEventLoop):
-        if (unlimited := _unlimited.get(None)) is None:
-            _unlimited.set(unlimited := anyio.CapacityLimiter(math.inf))
+        unlimited: Any = _NoLimit()
         return await anyio.to_thread.run_sync(function, abandon_on_cancel=True, limiter=unlimited)
     await anyio.lowlevel.checkpoint_if_cancelled()
     future: asyncio.Future[T] = loop.create_future()
