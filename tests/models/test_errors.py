@@ -59,6 +59,13 @@ async def failure(answers, dialect="generic", stream=False, **options):
         (failing(400, code="content_filter"), errors.ModelRefused, 1),
         (failing(400, code="context_length_exceeded"), errors.ContextOverflow, 1),
         (failing(400, "This model's maximum context length is 8"), errors.ContextOverflow, 1),
+        (failing(413), errors.ContextOverflow, 1),
+        (failing(400, code="string_above_max_length"), errors.ContextOverflow, 1),
+        (
+            failing(429, "Request too large for gpt-4o", code="rate_limit_exceeded"),
+            errors.ContextOverflow,
+            1,
+        ),
         (failing(400, "prompt is too long: 9 > 8"), errors.ContextOverflow, 1),
         (failing(400, "Range of input length should be [1, 8]"), errors.ContextOverflow, 1),
         (

@@ -29,7 +29,7 @@ async def assert_sound(world):
     assert faults(world.root, events, world.requests, world.limits) == []
     assert not events or events[-1].type == "turn_ended"
     crashes = [e for e in events if e.type == "model_failed" and "model is down" not in e.error]
-    assert [e.error for e in crashes if "summary came back empty" not in e.error] == []
+    assert crashes == []
     assert [run for run, times in world.runs.items() if times > 1 and run[0] != "safe"] == []
     return events
 

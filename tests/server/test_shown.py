@@ -3,6 +3,7 @@ from dataclasses import replace
 from pydantic import BaseModel
 
 from batonpass import Agent, FunctionModel, Hooks, Message, Runner, Summary, call, say
+from batonpass.models.errors import ContextOverflow
 from batonpass.server import shown
 from batonpass_patterns import Supervisor
 from tests.server.serving import AS_OPERATOR, Desk, operator_get, send, serving
@@ -56,6 +57,20 @@ def test_a_rebuilt_call_is_marked_and_equals_what_was_sent():
     assert any(each["agent"] == "lead" and not each["tools"] for each in sent)  # a summary
     assert not any(each["rebuilt"] for each in sent)
     assert rebuilt == [{**each, "rebuilt": True} for each in sent]
+
+
+def test_a_request_that_had_to_be_cut_is_shown_as_the_model_took_it():
+    taken = []
+
+    def respond(request):
+        if len(request.messages[-1].text) > 2000:
+            raise ContextOverflow("too long")
+        taken.append(request.messages[-1].text)
+        return "Words."
+
+    with serving(Runner(Agent("a"), model=FunctionModel(respond))) as http:
+        send(http, "c", "word " * 2000)
+        assert [each["messages"][-1]["text"] for each in calls(http)] == taken
 
 
 def test_memory_is_bounded_by_calls_and_by_size(http, monkeypatch):

@@ -66,6 +66,8 @@ class Timeline:
                 return f"{agent} is asked again: {cut(event.note)}", "yellow"
             case ev.Acted():
                 return _detailed(f"{agent} chooses {event.action}", cut(event.value)), "cyan"
+            case ev.Summarised(error=str(error)):
+                return f"{agent} goes on without a summary: {cut(error)}", "yellow"
             case ev.Summarised():
                 return f"{agent} gets a summary: {cut(event.text)}", "dim"
             case ev.Resumed():

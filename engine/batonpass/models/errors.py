@@ -109,6 +109,7 @@ class RolesRejected(EndpointError):
 _BY_CODE: dict[str, type[EndpointError]] = {
     "context_length_exceeded": ContextOverflow,
     "exceed_context_size_error": ContextOverflow,
+    "string_above_max_length": ContextOverflow,
     "insufficient_quota": QuotaExceeded,
     "billing_hard_limit_reached": QuotaExceeded,
     "Arrearage": QuotaExceeded,
@@ -145,6 +146,7 @@ _BY_STATUS: dict[int, type[EndpointError]] = {
     403: AuthenticationFailed,
     404: NotFound,
     408: EndpointUnavailable,
+    413: ContextOverflow,
     429: RateLimited,
 } | dict.fromkeys(range(500, 600), EndpointUnavailable)
 
@@ -170,7 +172,9 @@ def classify(body: Any, status: int | None = None) -> EndpointError:
         status = stated
     lowered = message.lower()
     kind = (
-        _BY_CODE.get(str(code))
+        # One request that is over a whole minute's tokens has a rate limit's code. No wait helps.
+        (ContextOverflow if lowered.startswith("request too large for") else None)
+        or _BY_CODE.get(str(code))
         or next((kind for words, kind in _BY_WORDING.items() if words in lowered), None)
         or _BY_CODE.get(str(fields.get("type")))
         or _BY_STATUS.get(status or 0, EndpointError)

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from types import NoneType
 
-from batonpass.core.errors import ModelError
+from batonpass.core.errors import BatonpassError, ModelError
 from batonpass.core.log.records import Tokens
 from batonpass.core.machine import effects as fx
 from batonpass.core.machine.state import Frame
 from batonpass.core.messages import Model, Reply, Request
 from batonpass.core.team.limits import cost_of
-from batonpass.core.text import clean
+from batonpass.core.text import clean, clip
 from batonpass.models.fallback import provider_of
 from batonpass.runtime.hooks import resolved
 from batonpass.runtime.turn_context import TurnContext, logger
@@ -61,6 +61,14 @@ async def ask(
     if not reply.usage and (turn.config.team.limits.tokens or turn.config.team.limits.cost):
         logger.warning("%r reported no usage, so the limits cannot count this call.", model.name)
     return reply
+
+
+def logged_failure(what: str, error: BaseException) -> str:
+    """Warn that `what` failed, and give the words that the log keeps of it."""
+    ours = isinstance(error, BatonpassError)
+    text = clip(str(error) if ours else f"{type(error).__name__}: {error}", 2000)
+    logger.warning("%s failed: %s", what, text, exc_info=not ours)
+    return text
 
 
 def _charge(turn: TurnContext, bill: fx.Bill, usage: Tokens | None) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from pydantic_core import from_json, to_json
 
-from batonpass.core.errors import BatonpassError, ModelError
+from batonpass.core.errors import ModelError
 from batonpass.core.fences import unfenced
 from batonpass.core.log.records import Native, Tokens
 from batonpass.core.machine import effects as fx
@@ -15,14 +15,14 @@ from batonpass.core.team.agent import Agent
 from batonpass.core.team.context import Summary
 from batonpass.core.team.hooks import Refuse
 from batonpass.core.text import MAX_MESSAGE, MAX_REPLY, clean, clip, explain
-from batonpass.models.errors import MalformedCall
-from batonpass.runtime.asking import ask, before_model, checked_reply
+from batonpass.models.errors import ContextOverflow, MalformedCall
+from batonpass.runtime.asking import ask, before_model, checked_reply, logged_failure
 from batonpass.runtime.call_checks import check_call, disabled_targets
 from batonpass.runtime.hooks import resolved
 from batonpass.runtime.publishing import streamer
-from batonpass.runtime.requests import agent_request, system_text
-from batonpass.runtime.summarising import summarise
-from batonpass.runtime.turn_context import TurnContext, is_failure, logger
+from batonpass.runtime.requests import RequestBuilder, system_text
+from batonpass.runtime.summarising import summarise_if_due
+from batonpass.runtime.turn_context import TurnContext, is_failure
 
 
 async def call_model(turn: TurnContext, frame: Frame) -> fx.EffectResult:
@@ -33,30 +33,35 @@ async def call_model(turn: TurnContext, frame: Frame) -> fx.EffectResult:
     bill: fx.Bill = {}
     assert agent
     try:
-        policy = agent.context
-        if isinstance(policy, Summary) and (
-            overflow := turn.conversation.views.overflow(agent, policy, frame.id)
-        ):
-            return await summarise(turn, frame, agent, policy, overflow, bill)
         disabled = await disabled_targets(turn, seat, frame) if team.conditional else ()
         menu = menu_for(seat, frame, disabled)
-        request = await _request(turn, agent, frame, menu)
-        on_text = streamer(turn, frame, turn.publish) if turn.publish else None
-        return await _answer(turn, frame, agent, menu, request, bill, on_text)
+        system = await _system(turn, agent, frame)
+        requests = RequestBuilder(turn.conversation, agent, frame, menu, system)
+        if isinstance(agent.context, Summary) and (
+            summary := await summarise_if_due(turn, requests, agent.context, bill)
+        ):
+            return summary
+        while True:
+            request = requests.for_answer()
+            on_text = streamer(turn, frame, turn.publish) if turn.publish else None
+            try:
+                return await _answer(turn, frame, agent, menu, request, bill, on_text)
+            except ContextOverflow:
+                if not requests.halve(request):
+                    raise
+                bill["cut_to"] = requests.cut_to
     except Refuse as refusal:
         return fx.ModelErred(frame.id, bill, clip(f"a hook refused: {refusal}"), "stopped")
     except BaseException as error:
         if not is_failure(error):
             raise
-        ours = isinstance(error, BatonpassError)
-        text = clip(str(error) if ours else f"{type(error).__name__}: {error}", 2000)
-        logger.warning("The model call of %r failed: %s", agent.name, text, exc_info=not ours)
+        text = logged_failure(f"The model call of {agent.name!r}", error)
         turn.cause = error
         kind = type(error).__name__ if isinstance(error, ModelError) else None
         return fx.ModelErred(frame.id, bill, f"{agent.name}: {text}", error_type=kind)
 
 
-async def _request(turn: TurnContext, agent: Agent, frame: Frame, menu: Menu) -> Request:
+async def _system(turn: TurnContext, agent: Agent, frame: Frame) -> Message:
     text = agent.instructions
     if not isinstance(text, str):
         name = f"The instructions function of {agent.name!r}"
@@ -65,7 +70,7 @@ async def _request(turn: TurnContext, agent: Agent, frame: Frame, menu: Menu) ->
     system = turn.config.system.get(agent.name)
     if system is None or system.text != text:
         system = turn.config.system[agent.name] = Message("system", text)
-    return agent_request(turn.conversation, agent, frame, menu, system)
+    return system
 
 
 async def _answer(

@@ -1,29 +1,38 @@
-"""Performs a model call that writes a summary."""
+"""Performs a model call that writes a summary. If the model fails, the agent goes on without."""
 
 from batonpass.core.errors import ModelError
 from batonpass.core.machine import effects as fx
-from batonpass.core.machine.state import Frame
-from batonpass.core.team.agent import Agent
 from batonpass.core.team.context import Summary
 from batonpass.core.text import clip
-from batonpass.runtime.asking import ask, before_model
-from batonpass.runtime.requests import summary_request
-from batonpass.runtime.turn_context import TurnContext
-from batonpass.views.trimming import Overflow
+from batonpass.models.errors import ContextOverflow
+from batonpass.runtime.asking import ask, before_model, logged_failure
+from batonpass.runtime.requests import RequestBuilder
+from batonpass.runtime.turn_context import TurnContext, is_failure
+from batonpass.views.fitting import shorten
 
 
-async def summarise(
-    turn: TurnContext,
-    frame: Frame,
-    agent: Agent,
-    policy: Summary,
-    overflow: Overflow,
-    bill: fx.Bill,
-) -> fx.SummaryWritten:
-    request = summary_request(turn.conversation, agent, frame, policy, overflow)
-    # A hook's own reply is meant for the user, and must not replace the history.
-    request, _ = await before_model(turn, frame, request)
-    reply = await ask(turn, policy.model or turn.config.models[agent.name], request, bill, None)
-    if not reply.text.strip():
-        raise ModelError("The summary came back empty.")
-    return fx.SummaryWritten(frame.id, bill, clip(reply.text), overflow.through)
+async def summarise_if_due(
+    turn: TurnContext, requests: RequestBuilder, policy: Summary, bill: fx.Bill
+) -> fx.SummaryWritten | None:
+    frame, name = requests.frame, requests.agent.name
+    while due := requests.for_summary():
+        request, through = due
+        # A hook's own reply is meant for the user, and must not replace the history.
+        checked, _ = await before_model(turn, frame, request)
+        try:
+            reply = await ask(turn, policy.model or turn.config.models[name], checked, bill, None)
+            if not reply.text.strip():
+                raise ModelError("The summary came back empty.")
+        except BaseException as error:
+            if not is_failure(error):
+                raise
+            if isinstance(error, ContextOverflow) and requests.halve(request):
+                bill["cut_to"] = requests.cut_to
+                continue
+            problem = logged_failure(f"The summary for {name!r}", error)
+            return fx.SummaryWritten(frame.id, bill, "", 0, problem)
+        # A summary that filled the view would make another one due at once.
+        room = requests.room()
+        text = shorten(reply.text, room // 4) if room else reply.text
+        return fx.SummaryWritten(frame.id, bill, clip(text), through)
+    return None

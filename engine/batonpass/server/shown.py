@@ -8,17 +8,16 @@ from typing import Any, NamedTuple
 
 from starlette.exceptions import HTTPException
 
-from batonpass.core.log.events import Event
+from batonpass.core.log.events import Event, ModelEvent
 from batonpass.core.machine.fold import apply
 from batonpass.core.machine.menu import menu_for
 from batonpass.core.machine.state import Frame
 from batonpass.core.messages import Message, Request
 from batonpass.core.team.compiled import CompiledTeam
-from batonpass.core.team.context import Summary
 from batonpass.core.team.hooks import Hooks
 from batonpass.core.team.tools import ToolContext
 from batonpass.runtime.conversation import Conversation
-from batonpass.runtime.requests import agent_request, summary_request, system_text
+from batonpass.runtime.requests import RequestBuilder, system_text
 
 MAX_CALLS = 500
 MAX_CHARACTERS = 50_000_000
@@ -61,9 +60,11 @@ def shown(
     past = Conversation(conversation, team)
     past.extend(log[:seq], apply(past.state, *log[:seq]))
     frame = past.state.frames[called.frame]
-    ends = (e.at for e in log[seq:] if e.frame == frame.id or e.type in ("resumed", "turn_ended"))
-    sent = recent.find(conversation, frame, called.at, next(ends, math.inf))
-    request = sent or _rebuild(team, past, frame)
+    ends = (e for e in log[seq:] if e.frame == frame.id or e.type in ("resumed", "turn_ended"))
+    end = next(ends, None)
+    sent = recent.find(conversation, frame, called.at, end.at if end else math.inf)
+    cut_to = end.cut_to if isinstance(end, ModelEvent) else None
+    request = sent or _rebuild(team, past, frame, cut_to)
     return {
         "agent": frame.agent,
         "rebuilt": sent is None,
@@ -81,17 +82,16 @@ def shown(
     }
 
 
-def _rebuild(team: CompiledTeam, past: Conversation, frame: Frame) -> Request:
+def _rebuild(team: CompiledTeam, past: Conversation, frame: Frame, cut_to: int | None) -> Request:
     """None of the user's hooks or instruction functions runs for this: they may have effects."""
     seat = team.seats.get(frame.position.path)
     if seat is None or (agent := seat.agent) is None or agent.name != frame.agent:
         raise HTTPException(410, f"The team no longer has {frame.agent!r} in that place.")
-    policy = agent.context
-    if isinstance(policy, Summary) and (overflow := past.views.overflow(agent, policy, frame.id)):
-        return summary_request(past, agent, frame, policy, overflow)
     instructions = agent.instructions if isinstance(agent.instructions, str) else COMPUTED
     system = Message("system", system_text(agent, instructions))
-    return agent_request(past, agent, frame, menu_for(seat, frame), system)
+    requests = RequestBuilder(past, agent, frame, menu_for(seat, frame), system, cut_to)
+    summary = requests.for_summary()
+    return summary[0] if summary else requests.for_answer()
 
 
 def _size(message: Message) -> int:

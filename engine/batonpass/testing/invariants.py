@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from batonpass.core.messages import Request
     from batonpass.core.team.limits import Limits
 
+Said = tuple[str, str, tuple[str, ...]]  # an agent, its words and the ids of its calls
+
 NOT_RUN = ("refused", "skipped")
 BY_COMMAND = ("takeover", "give_back", "reset")
 
@@ -249,5 +251,16 @@ def _attribution(events: Sequence[Event], requests: Sequence[Request]) -> Iterat
     for request in requests:
         for message in request.messages:
             said = (request.agent, message.text, tuple(call.id for call in message.calls))
-            if message.role == "assistant" and said not in own:
+            if message.role == "assistant" and not (said in own or _is_cut_from(said, own)):
                 yield f"request for {request.agent}: another's output is shown as its own"
+
+
+def _is_cut_from(said: Said, own: set[Said]) -> bool:
+    """Whether `said` is one of the agent's own replies, with its middle left out."""
+    gap = re.search(r" \[Cut here: [\d,]+ characters are left out\.\] ", said[1])
+    return gap is not None and any(
+        (agent, calls) == (said[0], said[2])
+        and text.startswith(said[1][: gap.start()])
+        and text.endswith(said[1][gap.end() :])
+        for agent, text, calls in own
+    )

@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from batonpass.core.log import events as ev
 from batonpass.core.messages import Message
 from batonpass.core.team.agent import Agent
-from batonpass.core.team.context import Packet, Shared, Summary, Window
+from batonpass.core.team.context import Packet, Shared
 from batonpass.views import wording
 from batonpass.views.transcript import NOWHERE, Entry, FrameInfo, Transcript
 
 
 class Block(NamedTuple):
-    entry: Entry
+    """Messages that are kept or dropped together, such as a reply's calls and their results."""
+
+    seq: int
     messages: tuple[Message, ...]
+    entry: Entry | None = None
+    """None for what opens a view: a summary, or what an isolated visit was given."""
+
+    def is_apart_from(self, info: FrameInfo) -> bool:
+        return self.entry is not None and self.entry.info.is_apart_from(info)
+
+
+def flatten(blocks: Iterable[Block]) -> list[Message]:
+    return [message for block in blocks for message in block.messages]
 
 
 class Selection:
@@ -30,18 +42,18 @@ class Selection:
         self.cursor = start
         self.messages = list(head)
         self.user_text = user_text
-        self.blocks: list[Block] = []  # kept only for the policies that trim
+        self.blocks: list[Block] = []
 
     def pick(self, entry: Entry) -> tuple[Message, ...]:
         raise NotImplementedError
 
     def catch_up(self, entries: list[Entry]) -> None:
-        trims = isinstance(self.agent.context, (Window, Summary))
+        if self.messages and not self.blocks:
+            self.blocks.append(Block(entries[self.cursor - 1].seq, tuple(self.messages)))
         for entry in entries[self.cursor :]:
             if messages := self.pick(entry):
                 self.messages += messages
-                if trims:
-                    self.blocks.append(Block(entry, messages))
+                self.blocks.append(Block(entry.seq, messages, entry))
                 if entry.from_user:
                     self.user_text = messages[0].text
             self.cursor += 1
@@ -62,10 +74,8 @@ class SharedSelection(Selection):
 
     def pick(self, entry: Entry) -> tuple[Message, ...]:
         name, policy, here, there = self.agent.name, self.agent.context, self.info, entry.info
-        if here.lanes and any(
-            a[0] == b[0] and a != b for a, b in zip(here.lanes, there.lanes, strict=False)
-        ):
-            return ()  # Parallel branches do not see one another.
+        if here.lanes and here.is_apart_from(there):
+            return ()
         if callable(policy) and not all(map(policy, entry.events)):
             return ()
         inside = there.scope is here.scope

@@ -48,6 +48,10 @@ class FrameInfo:
     lanes: tuple[tuple[int, int], ...] = ()
     """Each parallel branch that it lies in: the `seq` of what forked, and of the branch."""
 
+    def is_apart_from(self, other: FrameInfo) -> bool:
+        """Whether the two lie in parallel branches, which do not see one another."""
+        return any(a[0] == b[0] and a != b for a, b in zip(self.lanes, other.lanes, strict=False))
+
 
 NOWHERE = FrameInfo(0, Occasion())
 
@@ -91,7 +95,9 @@ class Transcript:
         self.entries: list[Entry] = []
         self.frames: dict[int, FrameInfo] = {}
         self.received: dict[str, FrameInfo] = {}  # each agent's latest visit that a transfer opened
-        self.summaries: dict[str, ev.Summarised] = {}
+        # By agent, each with its visit: the summaries asked for, and the replies to a cut view.
+        self.summaries: dict[str, list[tuple[ev.Summarised, FrameInfo]]] = {}
+        self.cuts: dict[str, list[tuple[ev.ModelReplied, FrameInfo]]] = {}
         self._occasion = Occasion()
         self._acted: set[str] = set()  # the open delegations in which a tool has started
         self._batches: dict[str, _Batch] = {}  # by the id of each open call
@@ -99,6 +105,8 @@ class Transcript:
     def add(self, event: ev.Event) -> None:
         info = self.frames.get(event.frame, NOWHERE)
         said: tuple[Message, ...]
+        if event.type == "model_replied" and event.cut_to:
+            self.cuts.setdefault(event.agent, []).append((event, info))
         match event.type:
             case "model_replied" if event.calls:
                 batch = _Batch(event, [event])
@@ -137,7 +145,7 @@ class Transcript:
             case "acted":
                 self._result(event, event.call, "Done.")
             case "summarised":
-                self.summaries[event.agent] = event
+                self.summaries.setdefault(event.agent, []).append((event, info))
             case "turn_ended" if event.position:
                 self.frames.clear()
 

@@ -1,31 +1,52 @@
 """What `Window` and `Summary` leave out. They cut between blocks, never inside one."""
 
 from bisect import bisect_right
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from batonpass.core.log.events import Summarised
-from batonpass.core.messages import Message
 from batonpass.core.team.context import Summary
-from batonpass.views import wording
-from batonpass.views.selection import Block
+from batonpass.views import fitting, wording
+from batonpass.views.selection import Block, flatten
 from batonpass.views.transcript import FrameInfo
 
+# A long backlog takes several summaries. After this many in a row the agent answers first.
+MAX_IN_A_ROW = 3
+# After a failure, the next summary waits for 2 more blocks, then for 4, and so on up to this.
+LONGEST_WAIT = 64
+# A summary comes before every event.
+SUMMARY_SEQ = 0
 
-class Overflow(NamedTuple):
+
+class Backlog(NamedTuple):
     """What a `Summary` must now condense: `text`, which tells of the log up to `through`."""
 
     text: str
     through: int
 
 
-def window(blocks: list[Block], n: int, info: FrameInfo) -> list[Message]:
-    """The newest blocks that fit in `n` messages, after those that the agent cannot do without."""
-    user = next((i for i in reversed(range(len(blocks))) if blocks[i].entry.from_user), None)
-    needed = set() if user is None else {user}
+def pinned(blocks: list[Block], info: FrameInfo) -> set[int]:
+    """Where the current user message, the task and what opens the view are."""
+    indexes = {i for i, block in enumerate(blocks[:2]) if block.entry is None}
+    for i in reversed(range(len(blocks))):
+        if (entry := blocks[i].entry) and entry.from_user:
+            indexes.add(i)
+            break
     if info.transfer and info.transfer.task:
-        later = range(_after(blocks, info.transfer.seq - 1), len(blocks))
-        needed.update(i for i in later if blocks[i].entry.events[0] is info.transfer)
+        for i in range(after(blocks, info.transfer.seq - 1), after(blocks, info.transfer.seq)):
+            if (entry := blocks[i].entry) and entry.events[0] is info.transfer:
+                indexes.add(i)
+    return indexes
+
+
+def fitted(blocks: list[Block], room: int, info: FrameInfo) -> list[Block]:
+    """`blocks` in `room`. The message and the task come first, then a summary, then the newest."""
+    summary = {0} if blocks and blocks[0].seq == SUMMARY_SEQ else set()
+    return fitting.fit(blocks, room, [pinned(blocks, info) - summary, summary, {len(blocks) - 1}])
+
+
+def window(blocks: list[Block], n: int, info: FrameInfo) -> list[Block]:
+    """The newest blocks that fit in `n` messages, after those that the agent cannot do without."""
+    needed = pinned(blocks, info)
     if blocks and blocks[-1].messages[-1].role == "tool":
         needed.add(len(blocks) - 1)
     room = n - sum(len(blocks[i].messages) for i in needed)
@@ -39,34 +60,106 @@ def window(blocks: list[Block], n: int, info: FrameInfo) -> list[Message]:
     order = sorted(kept)
     while order and order[0] not in needed and blocks[order[0]].messages[0].role != "user":
         del order[0]
-    return _flatten(blocks[i] for i in order)
+    return [blocks[i] for i in order]
 
 
-def summarised(blocks: list[Block], made: Summarised | None) -> list[Message]:
-    if made is None:
-        return _flatten(blocks)
-    summary = wording.words("A summary of earlier messages", made.text)
-    return [*summary, *_flatten(blocks[_after(blocks, made.through) :])]
+class SummarisedView:
+    """A view under `Summary`. `attempts` are the summaries asked for, each with its visit."""
+
+    def __init__(
+        self, blocks: list[Block], attempts: list[tuple[Summarised, FrameInfo]], info: FrameInfo
+    ) -> None:
+        self._info = info
+        self._attempts = [event for event, _ in attempts]
+        self._opening: list[Block] = []
+        self._recent = blocks
+        for event, visit in reversed(attempts):
+            if not event.error:
+                self._replace(blocks, event, visit)
+                break
+
+    @property
+    def blocks(self) -> list[Block]:
+        """The summary, the pinned blocks that it covers, and all that it does not cover."""
+        return _in_order(self._opening + self._recent)
+
+    def backlog(self, policy: Summary, room: int | None, text_room: int | None) -> Backlog | None:
+        """What to summarise, if the view is over `policy.after` messages or `room` characters.
+
+        The backlog's text fits in `text_room`, so it may tell of only the oldest part.
+        """
+        count = max(self._old_by_count(policy), self._old_by_size(policy, room) if room else 0)
+        if not count or self._must_wait():
+            return None
+        if text_room:
+            count = self._how_many_fit(self._recent[:count], text_room)
+        through = self._recent[count - 1].seq
+        blocks = _in_order(self._opening + self._recent[: after(self._recent, through)])
+        if text_room:
+            blocks = fitted(blocks, text_room, self._info)
+        return Backlog(wording.narrate(flatten(blocks)), through)
+
+    def _replace(self, blocks: list[Block], summary: Summarised, visit: FrameInfo) -> None:
+        end = after(blocks, summary.through)
+        # A summary that was written in a parallel branch knows nothing of that branch's siblings.
+        unseen = {i for i in range(end if visit.lanes else 0) if blocks[i].is_apart_from(visit)}
+        kept = [blocks[i] for i in sorted(pinned(blocks, self._info) - unseen) if i < end]
+        words = wording.words("A summary of earlier messages", summary.text)
+        self._opening = [Block(SUMMARY_SEQ, words), *kept]
+        self._recent = [blocks[i] for i in sorted(unseen)] + blocks[end:]
+
+    def _old_by_count(self, policy: Summary) -> int:
+        """How many blocks lie before both the current turn and the last `keep` messages."""
+        recent, left, count = self._recent, len(flatten(self._recent)), 0
+        if left <= policy.after:
+            return 0
+        from_user = (i for i, block in enumerate(recent) if block.entry and block.entry.from_user)
+        for block in recent[: max(from_user, default=0)]:
+            left -= len(block.messages)
+            count += left >= policy.keep
+        return count
+
+    def _old_by_size(self, policy: Summary, room: int) -> int:
+        """How many blocks lie before the last `keep` messages, or as many as fill half the room."""
+        recent = self._recent
+        if not recent or fitting.fits(self.blocks, room):
+            return 0
+        left = room // 2 - fitting.size_of(self._opening)
+        first_kept, messages = len(recent) - 1, 0
+        for index in reversed(range(len(recent))):
+            left -= fitting.size(recent[index].messages)
+            messages += len(recent[index].messages)
+            if left < 0 or messages > policy.keep:
+                break
+            first_kept = index
+        count = after(recent, recent[first_kept].seq - 1)
+        stays = pinned(recent, self._info)
+        freed = fitting.size_of(block for i, block in enumerate(recent[:count]) if i not in stays)
+        # Where one large message is the cause, a summary would free too little to be worth a call.
+        return count if freed >= room // 8 else 0
+
+    def _how_many_fit(self, old: list[Block], room: int) -> int:
+        """How many of the oldest blocks one summary can take. It is at least one."""
+        left = max(room - fitting.NOTES - fitting.size_of(self._opening), room // 2)
+        for count, block in enumerate(old):
+            left -= fitting.size(block.messages)
+            # What is small goes with the large block after it, and not into a call of its own.
+            if left < 0:
+                return count if fitting.size_of(old[:count]) > room // 8 else count + 1
+        return len(old)
+
+    def _must_wait(self) -> bool:
+        attempts, recent = self._attempts, self._recent
+        failures = next((n for n, e in enumerate(reversed(attempts)) if not e.error), len(attempts))
+        if failures:
+            return len(recent) - after(recent, attempts[-1].seq) < min(2**failures, LONGEST_WAIT)
+        return len(attempts) >= MAX_IN_A_ROW and attempts[-MAX_IN_A_ROW].seq > recent[-1].seq
 
 
-def overflow(blocks: list[Block], made: Summarised | None, policy: Summary) -> Overflow | None:
-    recent = blocks[_after(blocks, made.through if made else 0) :]
-    left = sum(len(block.messages) for block in recent)
-    if left <= policy.after:
-        return None
-    current = max((i for i, block in enumerate(recent) if block.entry.from_user), default=0)
-    through = 0
-    for block in recent[:current]:
-        left -= len(block.messages)
-        if left >= policy.keep:
-            through = block.entry.seq
-    old = recent[: _after(recent, through)]
-    return Overflow(wording.narrate(summarised(old, made)), through) if old else None
+def _in_order(blocks: list[Block]) -> list[Block]:
+    return sorted(blocks, key=lambda block: block.seq)
 
 
-def _after(blocks: list[Block], seq: int) -> int:
-    return bisect_right(blocks, seq, key=lambda block: block.entry.seq)
-
-
-def _flatten(blocks: Iterable[Block]) -> list[Message]:
-    return [message for block in blocks for message in block.messages]
+def after(blocks: list[Block], seq: int) -> int:
+    """The index of the first block that is later than `seq`."""
+    return bisect_right(blocks, seq, key=lambda block: block.seq)

@@ -6,9 +6,9 @@ from batonpass.core.log.events import Event
 from batonpass.core.messages import Message
 from batonpass.core.team.agent import Agent
 from batonpass.core.team.context import Isolated, Packet, Summary, Window
-from batonpass.views import trimming, wording
-from batonpass.views.selection import IsolatedSelection, Selection, SharedSelection
-from batonpass.views.transcript import Transcript
+from batonpass.views import fitting, trimming, wording
+from batonpass.views.selection import Block, IsolatedSelection, Selection, SharedSelection, flatten
+from batonpass.views.transcript import FrameInfo, Transcript
 
 
 class Views:
@@ -21,23 +21,62 @@ class Views:
     def add(self, *events: Event) -> None:
         self._backlog += events
 
-    def show(self, agent: Agent, frame: int) -> tuple[Sequence[Message], str]:
-        """The messages for `agent`'s model call in `frame`, and the latest user text in them."""
-        chosen, policy, transcript = self._select(agent, frame), agent.context, self._transcript
+    def show(
+        self, agent: Agent, frame: int, room: int | None = None, cut_to: int | None = None
+    ) -> tuple[Sequence[Message], str]:
+        """The messages for `agent`'s model call in `frame`, and the latest user text in them.
+
+        `room` is the characters that the agent's policy allows them. `cut_to` is a smaller size,
+        for when the model has just refused them.
+        """
+        chosen = self._select(agent, frame)
         messages = chosen.messages
-        if isinstance(policy, Window):
-            messages = trimming.window(chosen.blocks, policy.n, transcript.frames[frame])
-        elif isinstance(policy, Summary):
-            messages = trimming.summarised(chosen.blocks, transcript.summaries.get(agent.name))
+        trims = isinstance(agent.context, (Window, Summary))
+        if trims or cut_to or agent.name in self._transcript.cuts:
+            messages = flatten(self._trimmed(chosen, self._transcript.frames[frame], room, cut_to))
         if not messages or messages[0].role != "user":
             messages = [wording.OPENING, *messages]
         if messages[-1].role == "assistant":
             messages = [*messages, wording.GO_ON]
         return messages, chosen.user_text
 
-    def overflow(self, agent: Agent, policy: Summary, frame: int) -> trimming.Overflow | None:
-        blocks = self._select(agent, frame).blocks
-        return trimming.overflow(blocks, self._transcript.summaries.get(agent.name), policy)
+    def summarised(self, agent: Agent, frame: int) -> trimming.SummarisedView:
+        return self._summarised(self._select(agent, frame), self._transcript.frames[frame])
+
+    def user_text(self, agent: Agent, frame: int) -> str:
+        return self._select(agent, frame).user_text
+
+    def _trimmed(
+        self, chosen: Selection, info: FrameInfo, room: int | None, cut_to: int | None
+    ) -> list[Block]:
+        blocks, policy = chosen.blocks, chosen.agent.context
+        if isinstance(policy, Window):
+            blocks = trimming.window(blocks, policy.n, info)
+        elif isinstance(policy, Summary):
+            blocks = self._summarised(chosen, info).blocks
+        if cut_to:
+            return trimming.fitted(blocks, cut_to, info)
+        shown = self._as_last_cut(chosen.agent, blocks, info)
+        if room and not fitting.fits(shown, room):
+            return trimming.fitted(blocks, room, info)
+        return shown
+
+    def _as_last_cut(self, agent: Agent, blocks: list[Block], info: FrameInfo) -> list[Block]:
+        """What had to be cut for the model stays cut. What has come since is whole."""
+        for reply, visit in reversed(self._transcript.cuts.get(agent.name, ())):
+            if reply.cut_to and not visit.is_apart_from(info):
+                end = trimming.after(blocks, reply.seq - 1)
+                return trimming.fitted(blocks[:end], reply.cut_to, info) + blocks[end:]
+        return blocks
+
+    def _summarised(self, chosen: Selection, info: FrameInfo) -> trimming.SummarisedView:
+        isolated = isinstance(chosen, IsolatedSelection)
+        attempts = [
+            (event, visit)
+            for event, visit in self._transcript.summaries.get(chosen.agent.name, ())
+            if (visit is info if isolated else not visit.is_apart_from(info))
+        ]
+        return trimming.SummarisedView(chosen.blocks, attempts, info)
 
     def _select(self, agent: Agent, frame: int) -> Selection:
         transcript = self._transcript
@@ -47,8 +86,10 @@ class Views:
                 self._passing.clear()
         self._backlog.clear()
 
-        info = transcript.frames[frame]
-        if isinstance(agent.context, (Isolated, Packet)):
+        info, policy = transcript.frames[frame], agent.context
+        if isinstance(policy, (Isolated, Packet)) or (
+            isinstance(policy, Summary) and policy.isolated
+        ):
             chosen = self._passing.get(frame) or IsolatedSelection(agent, info, transcript)
             self._passing[frame] = chosen
         elif info.scope or info.lanes:

@@ -32,6 +32,10 @@ def note(text: str) -> tuple[Message, ...]:
     return (Message("user", f"[{text}]"),)
 
 
+def gap(characters: int) -> str:
+    return f" [Cut here: {characters:,} characters are left out.] "
+
+
 def arrival(event: ev.Transferred) -> tuple[Message, ...]:
     """What tells an agent that it is now active, and why."""
     notice = _notice(event.kind, event.source)

@@ -140,6 +140,8 @@ class ModelEvent(BaseEvent):
     """What those cost, or None without usage or a price."""
     provider: str | None = None
     """Whose model it is, by OpenTelemetry's name for them, if the model says."""
+    cut_to: int | None = None
+    """If the model refused the view as too long, the characters that it was last cut to."""
 
 
 class ModelReplied(ModelEvent):
@@ -178,6 +180,8 @@ class Summarised(ModelEvent):
     """The summary."""
     through: int
     """The `seq` of the last event that it stands for."""
+    error: str | None = None
+    """Why no summary could be written. The event then stands for nothing, and the view stays."""
 
 
 class Retried(BaseEvent):

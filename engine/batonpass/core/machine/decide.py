@@ -60,7 +60,16 @@ def decide(
             )
         case fx.SummaryWritten():
             head, bill = draft.head(state.frames[input.frame]), input.bill
-            draft.add(build(ev.Summarised, **head, **bill, text=input.text, through=input.through))
+            draft.add(
+                build(
+                    ev.Summarised,
+                    **head,
+                    **bill,
+                    text=input.text,
+                    through=input.through,
+                    error=input.error,
+                )
+            )
         case fx.Interrupted():
             draft.end_turn("cancelled", "the turn was cancelled")
         case cmd.Approve() | cmd.Reject():

@@ -19,6 +19,7 @@ class Bill(TypedDict, total=False):
     model: str
     usage: Tokens | None
     cost: float | None
+    cut_to: int | None
     provider: str | None
 
 
@@ -48,6 +49,7 @@ class SummaryWritten:
     bill: Bill
     text: str
     through: int
+    error: str | None = None
 
 
 @dataclass(slots=True)

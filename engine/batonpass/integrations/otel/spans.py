@@ -174,6 +174,8 @@ class _Tree:
             )
         if event.type == "model_failed":
             return self.fail(span, event.error_type or event.status, event.error)
+        if event.type == "summarised" and event.error:
+            return self.fail(span, "failed", event.error)
         calls = event.calls if event.type == "model_replied" else ()
         self._call_names.update((call.id, call.name) for call in calls)
         if event.type == "model_replied" and event.fault:
