@@ -1,6 +1,8 @@
 import asyncio
 import contextvars
 import gc
+from contextlib import asynccontextmanager
+from types import SimpleNamespace
 from typing import Literal
 
 import anyio
@@ -154,24 +156,56 @@ async def test_with_finish_the_turn_outlasts_asyncios_own_cancellations():
     assert await desk.statuses() == ["replied", "replied"]
 
 
+async def pause():
+    for _ in range(3):
+        await asyncio.sleep(0)
+
+
+class SlowStore(bp.MemoryStore):
+    """A cancellation can land before a write, after it, and during a read."""
+
+    @asynccontextmanager
+    async def hold(self, conversation, **options):
+        async with super().hold(conversation, **options) as lease:
+
+            async def append(events):
+                await pause()
+                await lease.append(events)
+                await pause()
+
+            yield SimpleNamespace(head=lease.head, append=append)
+
+    async def read(self, conversation, after=0):
+        await pause()
+        return await super().read(conversation, after)
+
+
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 @pytest.mark.parametrize("streamed", [False, True])
 @pytest.mark.parametrize("how", ["twice", "until it ends", "every task"])
-async def test_a_task_that_is_cancelled_again_and_again_closes_its_turn(tmp_path, streamed, how):
-    desk, others = Desk(bp.SQLiteStore(tmp_path / "desk.db")), asyncio.all_tasks()
-    task = asyncio.create_task(desk.read() if streamed else desk.runner.run("Go", conversation="c"))
-    await desk.started.wait()
-    for _ in range({"twice": 2, "every task": 10, "until it ends": 10**9}[how]):
-        if task.done():
-            break
-        for victim in asyncio.all_tasks() - others if how == "every task" else [task]:
-            victim.cancel()
-        await asyncio.sleep(0)
-    with pytest.raises(asyncio.CancelledError):
-        await task
-    assert (await desk.runner.state("c")).status == "cancelled"
-    assert not await desk.runner.cancel("c"), "The lease is still held."
-    assert await desk.statuses() == ["cancelled", "replied"]
+@pytest.mark.parametrize("kind", ["slow", "sqlite"])
+async def test_a_task_that_is_cancelled_again_and_again_closes_its_turn(
+    tmp_path, streamed, how, kind
+):
+    for delay in range(16):
+        desk = Desk(SlowStore() if kind == "slow" else bp.SQLiteStore(tmp_path / f"{delay}.db"))
+        runner, others = desk.runner, asyncio.all_tasks()
+        task = asyncio.create_task(desk.read() if streamed else runner.run("Go", conversation="c"))
+        while not await runner.events("c"):
+            await asyncio.sleep(0)
+        for _ in range(delay):
+            await asyncio.sleep(0)
+        for _ in range({"twice": 2, "every task": 10, "until it ends": 10**9}[how]):
+            if task.done():
+                break
+            for victim in asyncio.all_tasks() - others if how == "every task" else [task]:
+                victim.cancel()
+            await asyncio.sleep(0)
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        assert (await runner.state("c")).status == "cancelled"
+        assert not await runner.cancel("c"), "The lease is still held."
+        assert await desk.statuses() == ["cancelled", "replied"]
 
 
 async def test_a_slow_reader_gets_the_latest_progress_of_each_call_and_everything_else():
