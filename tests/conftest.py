@@ -10,6 +10,7 @@ from batonpass.core.log import frozen
 
 ROOT = Path(__file__).parent.parent
 DATA = Path(os.environ.get("BATONPASS_DATA", ROOT.parent / "shared" / "data"))
+PROVIDERS = ("OPENAI_", "AZURE_OPENAI_", "ANTHROPIC_", "GOOGLE_", "GEMINI_", "AWS_")
 
 # A shell's background job ignores Ctrl-C, and so would the commands that the tests interrupt.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
@@ -26,7 +27,7 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
 
 @pytest.fixture(autouse=True)
 def no_real_provider(monkeypatch):
-    for name in [name for name in os.environ if name.startswith(("OPENAI_", "AZURE_OPENAI_"))]:
+    for name in [name for name in os.environ if name.startswith(PROVIDERS)]:
         monkeypatch.delenv(name)
 
 

@@ -29,6 +29,7 @@ from batonpass.core.log.events import (
     ModelCalled,
     ModelFailed,
     ModelReplied,
+    ReasoningDelta,
     Replied,
     Resumed,
     Retried,
@@ -77,6 +78,7 @@ from batonpass.models.fallback import FallbackModel
 from batonpass.models.function import FunctionModel
 from batonpass.models.intent import IntentModel
 from batonpass.models.openai import OpenAIModel
+from batonpass.models.pydantic_ai import PydanticAIModel
 from batonpass.runtime.conversation import ConversationState
 from batonpass.runtime.result import Result, RunFailed, Usage
 from batonpass.runtime.runner import Runner
@@ -132,6 +134,8 @@ __all__ = [
     "PostgresStore",
     "Price",
     "Push",
+    "PydanticAIModel",
+    "ReasoningDelta",
     "Refuse",
     "Reject",
     "Replace",

@@ -3,7 +3,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from batonpass import say
+import pytest
+
+from batonpass import call, say, transfer
 from tests.support.endpoint import Endpoint
 
 
@@ -19,6 +21,29 @@ def test_the_new_team_switches_to_an_llm(batonpass):
     with Endpoint([say("from the LLM")]) as endpoint:
         ran = batonpass("run", "team.py", "hi", "--model", "m", "--base-url", endpoint.url)
     assert ran.out == "from the LLM\n"
+
+
+def test_the_new_team_chats_with_claude(batonpass, monkeypatch):
+    batonpass("new", ".")
+    replies = [transfer("billing"), call("find_order", order_id="1042"), say("It cost $39.90.")]
+    with Endpoint(replies, dialect="claude") as endpoint:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", endpoint.root)
+        monkeypatch.setenv("ANTHROPIC_API_KEY", "test-key")
+        ran = batonpass("chat", "team.py", "--model", "anthropic:claude-sonnet-4-6", stdin="1042\n")
+    assert ran.code == 0 and "It cost $39.90." in ran.out
+
+
+@pytest.mark.parametrize(("name", "by_option"), [("mistral:7b", False), ("anthropic:x", True)])
+def test_other_names_with_a_colon_go_to_the_openai_endpoint(
+    batonpass, monkeypatch, name, by_option
+):
+    batonpass("new", ".")
+    with Endpoint([say("Hi")]) as endpoint:
+        monkeypatch.setenv("OPENAI_BASE_URL", endpoint.url)
+        batonpass(
+            "run", "team.py", "hi", "--model", name, *["--base-url", endpoint.url] * by_option
+        )
+    assert endpoint.requests[0].body["model"] == name
 
 
 def test_the_new_projects_tests_pass(batonpass):

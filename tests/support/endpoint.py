@@ -1,4 +1,4 @@
-"""A strict model endpoint on 127.0.0.1, for both of OpenAI's APIs.
+"""A strict model endpoint on 127.0.0.1, for both of OpenAI's APIs, Anthropic's and Gemini's.
 
     with Endpoint([transfer("billing"), say("Refunded.")], dialect="mistral") as endpoint:
         model = endpoint.model()  # or OpenAIModel("m", base_url=endpoint.url)
@@ -16,15 +16,18 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from uuid import uuid4
 
-from batonpass.models.openai import OpenAIModel
-from tests.support import endpoint_replies, endpoint_rules
+from batonpass import OpenAIModel, PydanticAIModel
+from tests.support import endpoint_native, endpoint_replies, endpoint_rules
+
+# The dialects that are a provider's own API, and the model that each serves.
+NATIVE = {"claude": "claude-sonnet-4-6", "google": "gemini-3-flash-preview"}
 
 
 @dataclass
 class Raw:
     """An answer sent as it is: a dict as JSON, a str as a page, a list as a stream of events.
 
-    A `content-type` in `headers` says what a str is instead.
+    An event with a name is a pair. A `content-type` in `headers` says what a str is instead.
 
     A stream's `ending` is "clean", "broken" (the socket closes) or "stalled".
     """
@@ -60,7 +63,7 @@ class Endpoint:
     """
 
     def __init__(self, answers=(), *, dialect="generic", allowed=()):
-        assert dialect in endpoint_rules.DIALECTS
+        assert dialect in (*endpoint_rules.DIALECTS, *NATIVE, "bedrock")
         self.dialect = dialect
         self.answers = answers if callable(answers) else deque(answers)
         self.allowed = set(allowed)
@@ -73,7 +76,8 @@ class Endpoint:
     def __enter__(self):
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.endpoint = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+        self.root = f"http://127.0.0.1:{self._server.server_port}"
+        self.url = f"{self.root}/v1"
         threading.Thread(target=self._server.serve_forever, args=(0.005,), daemon=True).start()
         return self
 
@@ -90,11 +94,36 @@ class Endpoint:
         defaults = {"base_url": self.url, "profile": self.dialect, "max_retries": 0}
         return OpenAIModel(name, **defaults | options)
 
+    def native_model(self, api_key="test-key", **options):
+        """A `PydanticAIModel` for the dialects in `NATIVE`."""
+        from pydantic_ai.models import infer_model
+        from pydantic_ai.providers import infer_provider_class
+
+        def provider(name):
+            return infer_provider_class(name)(base_url=self.root, api_key=api_key)
+
+        system = "anthropic" if self.dialect == "claude" else "google"
+        model = infer_model(f"{system}:{NATIVE[self.dialect]}", provider)
+        return PydanticAIModel(model, **{"max_retries": 0} | options)
+
+    def _check(self, api, seen):
+        foreign = endpoint_native.states_in(seen.raw) - set(self.issued)
+        endpoint_rules.require(not foreign, "opaque state from another origin")
+        if self.dialect == "claude":
+            endpoint_native.check_claude(seen.body, self.issued)
+        elif self.dialect == "google":
+            endpoint_native.check_gemini(seen.body, self.issued)
+        elif self.dialect == "bedrock":
+            has_calls = b'"toolUse"' in seen.raw
+            endpoint_rules.require("toolConfig" in seen.body or not has_calls, "calls need tools")
+        else:
+            endpoint_rules.check(self.dialect, api, seen.body, self.issued, self.allowed)
+
     def _answer(self, seen):
         self.requests.append(seen)
         api = "responses" if seen.path.partition("?")[0].endswith("/responses") else "chat"
         try:
-            endpoint_rules.check(self.dialect, api, seen.body, self.issued, self.allowed)
+            self._check(api, seen)
             endpoint_rules.require(self.answers, "the test has no answer left")
             answer = self.answers(seen) if callable(self.answers) else self.answers.popleft()
         except Exception as error:
@@ -105,9 +134,13 @@ class Endpoint:
 
         def mint():
             state = f"opaque-{uuid4().hex}"
-            self.issued[state] = seen.body["model"]
+            self.issued[state] = seen.body.get("model")
             return state
 
+        if self.dialect == "claude":
+            return Raw(endpoint_native.claude(answer, mint, seen.body.get("stream")))
+        if self.dialect == "google":
+            return Raw(endpoint_native.gemini(answer, mint, "alt=sse" in seen.path))
         if api == "responses":
             return Raw(endpoint_replies.responses(answer, mint, seen.body))
         return Raw(endpoint_replies.chat(self.dialect, answer, mint, seen.body))
@@ -161,6 +194,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _event(chunk):
+    if isinstance(chunk, tuple):
+        return f"event: {chunk[0]}\n{_event(chunk[1])}"
     text = chunk if isinstance(chunk, str) else json.dumps(chunk, ensure_ascii=False)
     text = text.encode(errors="backslashreplace").decode()  # Half a pair goes as its escape.
     return f"data: {text}\n\n"

@@ -32,6 +32,8 @@ def check(dialect, api, body, issued, allowed):
     history = "messages" if api == "chat" else "input"
     basic = {"model", history, "tools", "stream"}
     basic |= {"stream_options"} if api == "chat" else {"store", "include"}
+    if dialect in ("openai", "azure"):
+        basic.add("response_format" if api == "chat" else "text")
     require(set(body) <= basic | set(allowed), f"nobody set {set(body) - basic - set(allowed)}")
     require(None not in body.values(), "a field is null")
     require(body.get("tools") != [], "tools is empty")

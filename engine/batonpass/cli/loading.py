@@ -7,9 +7,10 @@ import typer
 from batonpass.cli.importing import load_object
 from batonpass.core.errors import ModelError, StoreError, TeamError, listed
 from batonpass.core.messages import Model, Reply, Request
-from batonpass.core.team.agent import Agent
+from batonpass.core.team.agent import Agent, names_a_provider
 from batonpass.core.team.pattern import Pattern
 from batonpass.models.function import FunctionModel
+from batonpass.models.pydantic_ai import PydanticAIModel
 from batonpass.runtime.runner import Runner, config_of
 from batonpass.stores.protocol import Store
 
@@ -26,7 +27,8 @@ ModelOption = Annotated[
     typer.Option(
         "--model",
         metavar="NAME",
-        help="Use this LLM in place of the Runner's model. An agent with its own model keeps it.",
+        help="Use this LLM in place of the Runner's model. An agent with its own model keeps it. "
+        "It is one of OpenAI's, or anthropic:NAME, google:NAME or bedrock:NAME.",
     ),
 ]
 BaseUrlOption = Annotated[
@@ -88,7 +90,10 @@ def load_runner(
             )
         from batonpass.models.openai import OpenAIModel
 
-        changes["model"] = OpenAIModel(model, base_url=base_url)
+        native = base_url is None and names_a_provider(model)
+        changes["model"] = (
+            PydanticAIModel(model) if native else OpenAIModel(model, base_url=base_url)
+        )
     elif needs_model and without and runner.model is NO_MODEL:
         raise TeamError(
             f"{team} has no model for {listed(without)}. "

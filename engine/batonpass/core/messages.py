@@ -51,6 +51,7 @@ class Request:
     `messages` opens with the instructions, if there are any, as `system`. `user_text` is the
     latest user message in the view, or the task where the agent is isolated. `targets` names
     who the agent may transfer to. `output` is the type that its final answer must have.
+    If `on_reasoning` is set, a model may pass it its reasoning as that arrives.
     """
 
     agent: str
@@ -61,6 +62,7 @@ class Request:
     task: str | None = None
     output: type[BaseModel] | None = None
     conversation: str = ""
+    on_reasoning: Callable[[str], None] | None = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True, slots=True)

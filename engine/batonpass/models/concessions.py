@@ -14,7 +14,13 @@ from typing import TypeAlias
 from batonpass.core.log.records import Attachment
 from batonpass.core.messages import Message, Reply, Request
 from batonpass.models.attachments import note
-from batonpass.models.errors import ContextOverflow, EndpointError, ModelRefused, StateRejected
+from batonpass.models.errors import (
+    ContextOverflow,
+    EndpointError,
+    ModelRefused,
+    StateRejected,
+    Unsendable,
+)
 from batonpass.models.message_cache import MessageCache
 
 Send: TypeAlias = Callable[[Request], Awaitable[Reply]]
@@ -28,9 +34,16 @@ logger = logging.getLogger("batonpass.models")
 
 
 class Concessions:
-    """What one model has learnt to leave out. `origin` marks that model's opaque state."""
+    """What one model has learnt to leave out. `origin` marks that model's opaque state.
 
-    def __init__(self, origin: str) -> None:
+    `sends_schema` says whether a request's `output` goes to the endpoint as a schema.
+    """
+
+    def __init__(
+        self, origin: str, sends_schema: Callable[[Request], object] = lambda request: False
+    ) -> None:
+        self._sends_schema = sends_schema
+        self._refused_outputs: list[object] = []
         self._origin = origin
         self._stateless: MessageCache[Message] = MessageCache()
         # By conversation, the hashes of the attachments that were refused.
@@ -63,6 +76,21 @@ class Concessions:
         raise first
 
     async def _ask_without(self, request: Request, files: set[int], send: Send) -> Reply:
+        output = request.output
+        if output not in self._refused_outputs:
+            try:
+                return await self._ask_with_valid_state(request, files, send)
+            except EndpointError as error:
+                invalid = type(error) is EndpointError and error.status in (400, 422)
+                if error.began or not (invalid and self._sends_schema(request)):
+                    raise
+        reply = await self._ask_with_valid_state(replace(request, output=None), files, send)
+        if output not in self._refused_outputs:
+            logger.warning("The endpoint refused the schema of %r's output.", request.agent)
+            self._refused_outputs.append(output)
+        return reply
+
+    async def _ask_with_valid_state(self, request: Request, files: set[int], send: Send) -> Reply:
         try:
             return await send(self._reduced(request, files))
         except StateRejected as error:
@@ -91,7 +119,7 @@ def _may_be_a_file(error: EndpointError) -> bool:
     if error.status in (404, 500):
         # OpenRouter and self-hosted servers answer so when a model takes only text.
         return bool(_ABOUT_A_FILE.search(str(error)))
-    if isinstance(error, ContextOverflow):
+    if isinstance(error, ContextOverflow | Unsendable):
         return True
     return type(error) in (EndpointError, ModelRefused) and error.status in (400, 413, 415, 422)
 

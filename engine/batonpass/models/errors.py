@@ -96,6 +96,10 @@ class NotFound(EndpointError):
     _advice = "Check the model's name and the base URL, which often ends in /v1."
 
 
+class Unsendable(EndpointError):
+    """The provider's client would not make the request, as for a kind of file that it lacks."""
+
+
 class StateRejected(EndpointError):
     """The endpoint no longer accepts reasoning that it once sent."""
 
@@ -150,8 +154,12 @@ _BY_STATUS: dict[int, type[EndpointError]] = {
     429: RateLimited,
 } | dict.fromkeys(range(500, 600), EndpointUnavailable)
 
-_KEY = re.compile(r"\bsk-[\w*.-]{8,}")
+_KEY = re.compile(r"\b(sk-[\w*.-]{8,}|AIza[\w-]{20,})")
 _LONGEST_DETAIL = 400
+
+
+def past_deadline(timeout: float | None) -> DeadlineExceeded:
+    return DeadlineExceeded(f"no whole reply came in {timeout:g} s. Raise timeout")
 
 
 def classify(body: Any, status: int | None = None) -> EndpointError:

@@ -33,6 +33,7 @@ class Profile:
         omits_finish_reason: Has no effect: any stream may end with only `[DONE]`.
         images: Whether it takes images. If not, the model is told that one was attached.
         files: Likewise for files that are neither images nor text.
+        structured_output: Also send an agent's `output` as the endpoint's structured output.
     """
 
     name: str
@@ -54,6 +55,7 @@ class Profile:
     omits_finish_reason: bool = False
     images: bool = True
     files: bool = True
+    structured_output: bool = False
 
 
 _TABLE = (
@@ -66,6 +68,7 @@ _TABLE = (
         api="responses",
         max_tokens_field="max_completion_tokens",
         max_tools=128,
+        structured_output=True,
     ),
     Profile(
         "azure",
@@ -73,6 +76,7 @@ _TABLE = (
         key_variable="AZURE_OPENAI_API_KEY",
         max_tokens_field="max_completion_tokens",
         max_tools=128,
+        structured_output=True,
     ),
     Profile(
         "deepseek",

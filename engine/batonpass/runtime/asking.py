@@ -8,7 +8,6 @@ from batonpass.core.log.records import Tokens
 from batonpass.core.machine import effects as fx
 from batonpass.core.machine.state import Frame
 from batonpass.core.messages import Model, Reply, Request
-from batonpass.core.team.limits import cost_of
 from batonpass.core.text import clean, clip
 from batonpass.models.fallback import provider_of
 from batonpass.runtime.hooks import resolved
@@ -74,5 +73,4 @@ def logged_failure(what: str, error: BaseException) -> str:
 def _charge(turn: TurnContext, bill: fx.Bill, usage: Tokens | None) -> None:
     if usage:
         bill["usage"] = usage
-        if price := turn.config.prices.get(bill["model"]):
-            bill["cost"] = cost_of(usage, price)
+        bill["cost"] = turn.config.prices.cost(bill["model"], bill["provider"], usage)

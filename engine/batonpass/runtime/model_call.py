@@ -1,6 +1,7 @@
 """Performs a model call: the request, the hooks around it, streaming, and reading the reply."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from pydantic_core import from_json, to_json
 
@@ -19,7 +20,7 @@ from batonpass.models.errors import ContextOverflow, MalformedCall
 from batonpass.runtime.asking import ask, before_model, checked_reply, logged_failure
 from batonpass.runtime.call_checks import check_call, disabled_targets
 from batonpass.runtime.hooks import resolved
-from batonpass.runtime.publishing import streamer
+from batonpass.runtime.publishing import reasoning_streamer, streamer
 from batonpass.runtime.requests import RequestBuilder, system_text
 from batonpass.runtime.summarising import summarise_if_due
 from batonpass.runtime.turn_context import TurnContext, is_failure
@@ -38,7 +39,7 @@ async def call_model(turn: TurnContext, frame: Frame) -> fx.EffectResult:
         system = await _system(turn, agent, frame)
         requests = RequestBuilder(turn.conversation, agent, frame, menu, system)
         if isinstance(agent.context, Summary) and (
-            summary := await summarise_if_due(turn, requests, agent.context, bill)
+            summary := await summarise_if_due(turn, requests, bill)
         ):
             return summary
         while True:
@@ -93,6 +94,8 @@ async def _answer(
     model, reply = turn.config.models[agent.name], None
     if turn.config.hooks.before_model:
         request, reply = await before_model(turn, frame, request)
+    if turn.reasoning and turn.publish and not guards:
+        request = replace(request, on_reasoning=reasoning_streamer(turn, frame, turn.publish))
     # A model is held to what it was offered. A hook's own calls may use the whole menu.
     menus: dict[str, Menu] = {}
     if reply is None:

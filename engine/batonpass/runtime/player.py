@@ -47,6 +47,7 @@ class Player:
         message_id: str | None,
         publish: Callable[[Event], None] | None,
         scope: anyio.CancelScope,
+        reasoning: bool = False,
     ) -> tuple[Result, BaseException | None]:
         command = as_command(input)
         if message_id is not None:
@@ -63,7 +64,7 @@ class Player:
                     command, message_id = Resume(), None  # Its turn crashed, so has no result yet.
                 if deps is None and self.config.deps_factory:
                     deps = await resolved(self.config.deps_factory(id))
-                turn = TurnContext(self.config, conversation, deps, publish)
+                turn = TurnContext(self.config, conversation, deps, publish, reasoning=reasoning)
                 await Turn(turn, self.store, lease).play(command, message_id, scope)
                 return result_of(self.config.team, id, conversation.turn_events), turn.cause
             finally:

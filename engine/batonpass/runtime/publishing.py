@@ -39,6 +39,25 @@ def streamer(
     return on_text
 
 
+def reasoning_streamer(
+    turn: TurnContext, frame: Frame, publish: Callable[[ev.Event], None]
+) -> Callable[[str], None]:
+    def on_reasoning(text: str) -> None:
+        state = turn.conversation.state
+        publish(
+            ev.ReasoningDelta(
+                seq=state.seq,
+                turn=state.turn,
+                agent=frame.agent,
+                frame=frame.id,
+                at=time.time(),
+                text=clean(text),
+            )
+        )
+
+    return on_reasoning
+
+
 def relay(
     events: Sequence[ev.Event], publish: Callable[[ev.Event], None], streamed: str = ""
 ) -> None:

@@ -6,26 +6,29 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, Literal
 
 import anyio
 
 from batonpass.core.errors import TeamError
 from batonpass.core.log.commands import Command
 from batonpass.core.log.events import Event
+from batonpass.core.log.records import Tokens
 from batonpass.core.messages import Model
 from batonpass.core.notebook import Drawable
-from batonpass.core.team.agent import Agent, check_model
+from batonpass.core.team.agent import Agent
 from batonpass.core.team.compiled import CompiledTeam
 from batonpass.core.team.hooks import Hooks
 from batonpass.core.team.limits import Limits, Price
 from batonpass.core.team.pattern import Pattern
 from batonpass.core.team.rules import Rule
 from batonpass.core.team.signature import takes
-from batonpass.models.fallback import may_answer
+from batonpass.models.fallback import may_answer, provider_of
 from batonpass.runtime.conversation import ConversationState, snapshot
 from batonpass.runtime.hooks import Chain
+from batonpass.runtime.models import as_model, choose_models
 from batonpass.runtime.player import Player, checked_id
+from batonpass.runtime.prices import Prices
 from batonpass.runtime.result import Result, RunFailed
 from batonpass.runtime.stream import Stream
 from batonpass.runtime.sync_loop import run_blocking
@@ -40,13 +43,14 @@ class Runner(Drawable):
 
     Args:
         team: An agent or a pattern.
-        model: The model of every agent that has none of its own.
+        model: The model of every agent that has none of its own. `"anthropic:NAME"`,
+            `"google:NAME"` and `"bedrock:NAME"` stand for a `PydanticAIModel`.
         store: Where logs are kept; in memory by default.
         limits: What one turn may spend.
         rules: Rules to enforce; see `batonpass.rules`.
         hooks: Run in order around model calls, tools and transfers.
         deps_factory: Gives a turn's `deps` from the conversation's id, when the call gives none.
-        prices: By model name, for `cost`.
+        prices: By model name, for `cost`; or `"published"`, for the providers' list prices.
         approval_expiry: Seconds after which an undecided approval is void.
         cache_size: How many idle conversations stay in memory; others are read again.
         tool_threads: How many sync tools run at once, over all conversations; others wait.
@@ -56,25 +60,27 @@ class Runner(Drawable):
         self,
         team: Agent | Pattern,
         *,
-        model: Model | None = None,
+        model: Model | str | None = None,
         store: Store | None = None,
         limits: Limits | None = None,
         rules: Iterable[Rule[Any]] = (),
         hooks: Iterable[Hooks] = (),
         deps_factory: Callable[[str], Any] | None = None,
-        prices: Mapping[str, Price] | None = None,
+        prices: Mapping[str, Price] | Literal["published"] | None = None,
         approval_expiry: float | None = None,
         cache_size: int = 1000,
         tool_threads: int = TOOL_THREADS,
     ) -> None:
         self.team = team
-        self.model = model
+        self.model = None if model is None else as_model("Runner", model)
         self.store: Store = MemoryStore() if store is None else store
         self.limits = limits or Limits()
         self.rules = (rules,) if isinstance(rules, Rule) else tuple(rules or ())
         self.hooks = (hooks,) if isinstance(hooks, Hooks) else tuple(hooks or ())
         self.deps_factory = deps_factory
-        self.prices = dict(prices or {})
+        self.prices: dict[str, Price] | Literal["published"] = (
+            prices if isinstance(prices, str) else dict(prices or {})
+        )
         self.approval_expiry = approval_expiry
         self.cache_size = cache_size
         self.tool_threads = tool_threads
@@ -84,8 +90,6 @@ class Runner(Drawable):
             raise TeamError(f"limits takes Limits(...), not {limits!r}.")
         if deps_factory is not None and not takes(deps_factory, 1):
             raise TeamError("deps_factory takes a function of one argument, the conversation's id.")
-        if not all(isinstance(price, Price) for price in self.prices.values()):
-            raise TeamError("prices maps each model's name to a Price(input=..., output=...).")
         if approval_expiry is not None and not approval_expiry > 0:
             raise TeamError("approval_expiry must be above 0 seconds, or None for no expiry.")
         if not isinstance(tool_threads, int) or tool_threads < 1:
@@ -150,14 +154,17 @@ class Runner(Drawable):
         deps: Any = None,
         message_id: str | None = None,
         finish: bool = False,
+        reasoning: bool = False,
     ) -> Stream:
         """`run`, as `async with runner.stream(...) as events`. A failed turn does not raise.
 
         A reader that leaves the block or is cancelled cancels the turn. With `finish`, it waits
-        for the turn to end instead.
+        for the turn to end instead. With `reasoning`, the events include `ReasoningDelta`.
         """
         id = checked_id(conversation)
-        return Stream(id, partial(self._player.play, input, id, deps, message_id), finish)
+        return Stream(
+            id, partial(self._player.play, input, id, deps, message_id, reasoning=reasoning), finish
+        )
 
     async def events(self, conversation: str) -> list[Event]:
         """The conversation's whole log."""
@@ -178,10 +185,12 @@ class Runner(Drawable):
 
     def _new_player(self) -> Player:
         team = CompiledTeam(self.team, self.limits, self.rules, self.approval_expiry)
+        models, summarisers = choose_models(team, self.model)
         config = RunnerConfig(
             team=team,
-            models=_choose_models(team, self.model),
-            prices=self.prices,
+            models=models,
+            summarisers=summarisers,
+            prices=Prices(self.prices),
             hooks=Chain(self.hooks),
             deps_factory=self.deps_factory,
             threads=ThreadLimit(self.tool_threads),
@@ -207,23 +216,12 @@ def config_of(runner: Runner) -> RunnerConfig:
     return runner._player.config
 
 
-def _choose_models(team: CompiledTeam, default: Model | None) -> dict[str, Model]:
-    if default is not None:
-        check_model("Runner", default)
-    models = {}
-    for name, agent in team.agents.items():
-        if (model := default if agent.model is None else agent.model) is None:
-            raise TeamError(f"Agent {name!r} has no model. Pass model= to it or to the Runner.")
-        models[name] = model
-    return models
-
-
 def _check_prices(config: RunnerConfig) -> None:
     budgets = [agent.budget for agent in config.team.agents.values() if agent.budget]
     limited = config.team.limits.cost or any(budget.cost for budget in budgets)
     models = config.all_models() if limited else []
     for model in chain.from_iterable(map(may_answer, models)):
-        if model.name not in config.prices:
+        if config.prices.cost(model.name, provider_of(model), Tokens(input=1, output=1)) is None:
             raise TeamError(
                 f"A limit on cost needs a price for every model. Pass "
                 f"prices={{{model.name!r}: Price(input=..., output=...)}} to the Runner."

@@ -2,7 +2,6 @@
 
 from batonpass.core.errors import ModelError
 from batonpass.core.machine import effects as fx
-from batonpass.core.team.context import Summary
 from batonpass.core.text import clip
 from batonpass.models.errors import ContextOverflow
 from batonpass.runtime.asking import ask, before_model, logged_failure
@@ -12,15 +11,16 @@ from batonpass.views.fitting import shorten
 
 
 async def summarise_if_due(
-    turn: TurnContext, requests: RequestBuilder, policy: Summary, bill: fx.Bill
+    turn: TurnContext, requests: RequestBuilder, bill: fx.Bill
 ) -> fx.SummaryWritten | None:
     frame, name = requests.frame, requests.agent.name
+    model = turn.config.summarisers.get(name) or turn.config.models[name]
     while due := requests.for_summary():
         request, through = due
         # A hook's own reply is meant for the user, and must not replace the history.
         checked, _ = await before_model(turn, frame, request)
         try:
-            reply = await ask(turn, policy.model or turn.config.models[name], checked, bill, None)
+            reply = await ask(turn, model, checked, bill, None)
             if not reply.text.strip():
                 raise ModelError("The summary came back empty.")
         except BaseException as error:

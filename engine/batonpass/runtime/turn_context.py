@@ -12,11 +12,10 @@ from batonpass.core.log import events as ev
 from batonpass.core.machine.state import Frame
 from batonpass.core.messages import Message, Model
 from batonpass.core.team.compiled import CompiledTeam
-from batonpass.core.team.context import Summary
-from batonpass.core.team.limits import Price
 from batonpass.core.team.tools import ToolContext
 from batonpass.runtime.conversation import Conversation
 from batonpass.runtime.hooks import Chain
+from batonpass.runtime.prices import Prices
 from batonpass.runtime.threads import TOOL_THREADS, Start, ThreadLimit
 
 logger = logging.getLogger("batonpass")
@@ -36,7 +35,9 @@ class RunnerConfig:
 
     team: CompiledTeam
     models: Mapping[str, Model]
-    prices: Mapping[str, Price]
+    summarisers: Mapping[str, Model]
+    """By agent, the model that writes its summaries, if that is not its own."""
+    prices: Prices
     hooks: Chain
     deps_factory: Callable[[str], Any] | None
     threads: ThreadLimit = field(default_factory=lambda: ThreadLimit(TOOL_THREADS))
@@ -45,9 +46,8 @@ class RunnerConfig:
 
     def all_models(self) -> list[Model]:
         """The agents' models and those that write summaries, each once."""
-        policies = [agent.context for agent in self.team.agents.values()]
-        summarisers = [p.model for p in policies if isinstance(p, Summary) and p.model]
-        return list({id(model): model for model in (*self.models.values(), *summarisers)}.values())
+        models = (*self.models.values(), *self.summarisers.values())
+        return list({id(model): model for model in models}.values())
 
 
 @dataclass(slots=True)
@@ -56,6 +56,8 @@ class TurnContext:
     conversation: Conversation
     deps: Any
     publish: Callable[[ev.Event], None] | None
+    reasoning: bool = False
+    """Whether the stream's reader asked for the models' reasoning."""
     cause: BaseException | None = None
     """The last exception behind a failure."""
     streamed: str = ""

@@ -388,6 +388,14 @@ class TextDelta(LiveEvent):
     """Whether this agent's answer would be the reply."""
 
 
+class ReasoningDelta(LiveEvent):
+    """A model's reasoning, as it arrives. Only `stream(reasoning=True)` gives it."""
+
+    type: Literal["reasoning_delta"] = "reasoning_delta"
+    text: str
+    """The next piece."""
+
+
 Event: TypeAlias = Annotated[
     UserMessage
     | Resumed
@@ -407,6 +415,7 @@ Event: TypeAlias = Annotated[
     | Replied
     | HumanReplied
     | TurnEnded
+    | ReasoningDelta
     | TextDelta,
     Field(discriminator="type"),
 ]

@@ -12,6 +12,12 @@ _TEXT_TYPES = ("text/", "application/json", "application/xml", "application/yaml
 _NOT_CHARSETS = ("idna", "punycode")
 
 
+def bytes_in(file: Attachment) -> bytes:
+    """The content of an attachment whose `url` is a `data:` URL."""
+    head, _, data = file.url.partition(",")
+    return b64decode(data) if head.endswith(";base64") else unquote_to_bytes(data)
+
+
 def text_in(file: Attachment) -> str | None:
     """The text that `file` holds, or None if it is a link or another kind of file.
 
@@ -19,8 +25,7 @@ def text_in(file: Attachment) -> str | None:
     """
     if not (file.url.startswith("data:") and file.media_type.lower().startswith(_TEXT_TYPES)):
         return None
-    head, _, data = file.url.removeprefix("data:").partition(",")
-    content = b64decode(data) if head.endswith(";base64") else unquote_to_bytes(data)
+    head, content = file.url.partition(",")[0].removeprefix("data:"), bytes_in(file)
     charset = _charset(file.media_type) or _charset(head) or "utf-8"
     try:
         if codecs.lookup(charset).name in _NOT_CHARSETS:

@@ -24,7 +24,7 @@ class Agent(Drawable):
         name: Any printable text. Other agents transfer to it by this name.
         description: What it is for, as told to the agents that can transfer to it.
         instructions: Text, or a function of a `ToolContext` that gives it.
-        model: Its own model; the runner's by default.
+        model: Its own model, or a name such as `"anthropic:NAME"`; the runner's by default.
         tools: Plain functions, sync or async, or results of `tool`.
         context: What it is shown: a policy, or a function that says which events to keep.
         output: A pydantic model that its final answer must match.
@@ -38,7 +38,7 @@ class Agent(Drawable):
     instructions: str | Callable[[ToolContext[Any]], str | Awaitable[str]] = field(
         default="", repr=False
     )
-    model: Model | None = field(default=None, repr=False)
+    model: Model | str | None = field(default=None, repr=False)
     tools: Sequence[Callable[..., Any]] = field(default=(), repr=False)
     context: Policy | None = None
     output: type[BaseModel] | None = None
@@ -91,7 +91,14 @@ def tools_of(agent: Agent) -> Mapping[str, Tool[..., Any]]:
     return agent._tools
 
 
+def names_a_provider(name: str) -> bool:
+    """Whether `name` says whose model it is. Others have a colon too, as in `mistral:7b`."""
+    return name.startswith(("anthropic:", "google:", "bedrock:"))
+
+
 def check_model(where: str, model: object) -> None:
+    if isinstance(model, str) and names_a_provider(model):
+        return
     if isinstance(model, type) or not (
         hasattr(model, "respond") and is_name(getattr(model, "name", None))
     ):

@@ -24,6 +24,11 @@ class Chat(Wire):
         limit = self.profile.max_tokens_field
         return {limit if limit and k in LIMIT_NAMES else k: v for k, v in settings.items()}
 
+    def asking_for(self, form: Json) -> Json:
+        if "response_format" in self.fixed:
+            return {}
+        return {"response_format": {"type": "json_schema", "json_schema": form}}
+
     def streaming(self) -> Json:
         if self.profile.stream_options:
             return {"stream": True, "stream_options": {"include_usage": True}}

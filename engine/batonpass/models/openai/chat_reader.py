@@ -14,11 +14,12 @@ from batonpass.models.words import OnText, joined
 class ChatReader(Reader):
     """One choice is asked for, so several are parts of one reply that a gateway has split."""
 
-    def __init__(self, origin: str, on_text: OnText | None) -> None:
-        super().__init__(origin, on_text)
+    def __init__(self, origin: str, on_text: OnText | None, on_reasoning: OnText | None) -> None:
+        super().__init__(origin, on_text, on_reasoning)
         self._partials = PartialCalls()
         self._refusal = ""
         self._reasoning: dict[str, list[str]] = {}  # by the field that it came in
+        self._shown_field = ""
         self._opaque: Json = {}
         self._finishes: list[str] = []
         self._finished: set[int] = set()  # choices
@@ -52,6 +53,7 @@ class ChatReader(Reader):
 
     def reply(self) -> Reply:
         self._check_ending()
+        self.thoughts.finish()
         text, found = self.words.finish(), self._partials.finished()
         fields = {name: joined(pieces) for name, pieces in self._reasoning.items()}
         if "reasoning_details" in self._opaque:
@@ -117,13 +119,25 @@ class ChatReader(Reader):
                 self._refusal += value
             case "reasoning_content" | "reasoning" if isinstance(value, str):
                 self._reason(name, value)
-            case "reasoning_details" if not whole:
-                _extend_details(self._opaque.setdefault(name, []), value)
-            case "reasoning_details" | "extra_content":
+            case "reasoning_details":
+                for block in value:
+                    self._show(name, block.get("text") or block.get("summary") or "")
+                if whole:
+                    self._opaque[name] = value
+                else:
+                    _extend_details(self._opaque.setdefault(name, []), value)
+            case "extra_content":
                 self._opaque[name] = value
 
     def _reason(self, name: str, piece: str) -> None:
         self._reasoning.setdefault(name, []).append(piece)
+        self._show(name, piece)
+
+    def _show(self, name: str, piece: str) -> None:
+        """Some servers send the same reasoning in two fields, so only the first one is shown."""
+        if piece and self._shown_field in ("", name):
+            self._shown_field = name
+            self.thoughts.add(piece)
 
 
 def rejected_call(error: MalformedCall) -> ToolCall | None:

@@ -3,9 +3,8 @@
 import json
 import math
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from contextlib import aclosing, asynccontextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing, nullcontext, suppress
 from functools import cache
 from typing import Any, cast
 from urllib.parse import quote
@@ -13,7 +12,6 @@ from urllib.parse import quote
 import anyio
 import httpx2
 import openai
-from anyio.lowlevel import EventLoopToken, current_token
 
 from batonpass.models.errors import (
     EndpointError,
@@ -24,6 +22,7 @@ from batonpass.models.errors import (
 )
 from batonpass.models.openai.address import Address
 from batonpass.models.openai.wire import Json, Reader
+from batonpass.models.per_loop import PerLoop
 
 # The model's deadline covers the whole call, so only connecting needs a limit of its own.
 _TIMEOUT = httpx2.Timeout(None, connect=5)
@@ -40,14 +39,6 @@ class _ForeignClient(openai.AsyncOpenAI):
         return {"Accept": kind, "Content-Type": kind, "User-Agent": self.user_agent}
 
 
-@dataclass(slots=True)
-class _Open:
-    client: openai.AsyncOpenAI
-    closer: AsyncGenerator[None, None]
-    calls: int = 0
-    closing: bool = False
-
-
 class Connection:
     """Posts requests, with the SDK's retries, through the user's client or through its own."""
 
@@ -61,7 +52,7 @@ class Connection:
         self._address = address
         self._key = key
         self._given = client
-        self._open: dict[EventLoopToken, _Open] = {}
+        self._own = PerLoop(self._new_client)
         headers = dict(options.get("headers", {}))
         if client is None and not key and "authorization" not in map(str.lower, headers):
             headers["Authorization"] = openai.omit
@@ -84,7 +75,7 @@ class Connection:
 
     async def post(self, path: str, body: bytes, stream: bool, reader: Reader) -> None:
         """Send `body` and give `reader` what comes back."""
-        async with self._client() as client:
+        async with nullcontext(self._given) if self._given else self._own.client() as client:
             try:
                 response = await client.post(
                     path,
@@ -116,30 +107,7 @@ class Connection:
 
     async def aclose(self) -> None:
         """Close this loop's client, once the calls that are using it have ended."""
-        if held := self._open.pop(current_token(), None):
-            held.closing = True
-            if not held.calls:
-                await held.closer.aclose()
-
-    @asynccontextmanager
-    async def _client(self) -> AsyncIterator[openai.AsyncOpenAI]:
-        if self._given is not None:
-            yield self._given
-            return
-        loop = current_token()
-        held = self._open.get(loop)
-        if held is None:
-            client = self._new_client()
-            held = self._open[loop] = _Open(client, _closer(client))
-            await anext(held.closer)
-            self._forget_closed()
-        held.calls += 1
-        try:
-            yield held.client
-        finally:
-            held.calls -= 1
-            if held.closing and not held.calls:
-                await held.closer.aclose()
+        await self._own.aclose()
 
     def _new_client(self) -> openai.AsyncOpenAI:
         kind = openai.AsyncOpenAI if self._address.ambient else _ForeignClient
@@ -151,20 +119,6 @@ class Connection:
                 verify=_ssl_context(), event_hooks={"response": [_spare_retries]}
             ),
         )
-
-    def _forget_closed(self) -> None:
-        for loop, held in self._open.copy().items():
-            if held.client.is_closed():
-                self._open.pop(loop, None)
-
-
-async def _closer(client: openai.AsyncOpenAI) -> AsyncGenerator[None, None]:
-    """Both asyncio and trio finish open generators as a loop ends: the last chance to close."""
-    try:
-        yield
-    finally:
-        with anyio.CancelScope(shield=True):
-            await client.close()
 
 
 @cache

@@ -14,11 +14,12 @@ import anyio
 
 from batonpass.core.errors import TeamError, suggest
 from batonpass.core.messages import Model, Reply, Request
+from batonpass.models.arguments import patience_problem
 from batonpass.models.concessions import Concessions
 from batonpass.models.errors import (
-    DeadlineExceeded,
     EndpointError,
     MalformedCall,
+    past_deadline,
     reword,
 )
 from batonpass.models.fallback import respond_or_fall_back
@@ -118,10 +119,8 @@ class OpenAIModel:
             raise self._mistake("api_key must be text. For a token provider, pass a client.")
         if fallback is not None and not hasattr(fallback, "respond"):
             raise self._mistake(f"fallback must be a model, as in OpenAIModel({fallback!r}).")
-        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
-            raise self._mistake(f"timeout must be a positive number of seconds, not {timeout!r}.")
-        if max_retries is not None and not (isinstance(max_retries, int) and max_retries >= 0):
-            raise self._mistake(f"max_retries must be 0 or more, not {max_retries!r}.")
+        if problem := patience_problem(timeout, max_retries):
+            raise self._mistake(problem)
         self._settings = self._checked(settings | (extra_body or {}))
         options = {"max_retries": max_retries, "headers": extra_headers, "params": extra_query}
         self._options: Json = {key: value for key, value in options.items() if value is not None}
@@ -164,13 +163,13 @@ class OpenAIModel:
     ) -> Reply:
         wire = link.wire
         stream = on_text is not None if self._stream is None else self._stream
-        reader, body = wire.reader(wire.origin, on_text), b""
+        reader, body = wire.reader(wire.origin, on_text, request.on_reasoning), b""
         try:
             with anyio.CancelScope(deadline=deadline):
                 body = wire.body(request, stream)
                 await link.connection.post(link.path, body, stream, reader)
                 return reader.reply()
-            raise DeadlineExceeded(f"no whole reply came in {self._timeout:g} s. Raise timeout")
+            raise past_deadline(self._timeout)
         except EndpointError as error:
             failure = error
         except Exception as error:
@@ -200,7 +199,9 @@ class OpenAIModel:
         connection = Connection(self._address, key, client, self._options)
         path = connection.route(wire.path, self.name)
         # Another thread may have got here first, and its client must stay reachable.
-        self._link = self._link or _Link(wire, connection, path, Concessions(origin))
+        self._link = self._link or _Link(
+            wire, connection, path, Concessions(origin, wire.output_fields)
+        )
         return self._link
 
     def _secrets(self) -> list[str]:

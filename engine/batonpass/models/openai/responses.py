@@ -30,8 +30,8 @@ _ENCRYPTION_REFUSED = re.compile(
 
 
 class ResponsesReader(Reader):
-    def __init__(self, origin: str, on_text: OnText | None) -> None:
-        super().__init__(origin, on_text)
+    def __init__(self, origin: str, on_text: OnText | None, on_reasoning: OnText | None) -> None:
+        super().__init__(origin, on_text, on_reasoning)
         self._response: Json | None = None
         self._items: list[Json] = []
         self._commentary = False
@@ -45,6 +45,10 @@ class ResponsesReader(Reader):
         self._end(body)
         if "output" not in body:
             raise classify(body)
+        for item in self._items:
+            if item["type"] == "reasoning":
+                for part in item.get("summary") or item.get("content") or ():
+                    self.thoughts.add(part.get("text", ""))
         self.words.add(_written(self._items))
 
     def chunk(self, chunk: Json) -> None:
@@ -53,6 +57,8 @@ class ResponsesReader(Reader):
                 if chunk["delta"] and not self._commentary:
                     self.words.add(self._gap + chunk["delta"])
                     self._gap, self.began = "", True
+            case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
+                self.thoughts.add(chunk["delta"])
             case "response.output_item.added":
                 self._commentary = chunk["item"].get("phase") == "commentary"
                 self._gap = "\n\n" if self.began else ""
@@ -90,6 +96,7 @@ class ResponsesReader(Reader):
         )
         opaque = any(item["type"] == "reasoning" or item.get("phase") for item in items)
         native = self.native(items) if opaque else None
+        self.thoughts.finish()
         self.words.finish()
         return Reply(_answer(items), calls, self.usage, native)
 
@@ -135,6 +142,12 @@ class Responses(Wire):
         if not _DOES_NOT_REASON.match(self.model):
             fields["include"] = list(dict.fromkeys([*fields.get("include", ()), _ENCRYPTED]))
         return {"store": False, **fields}
+
+    def asking_for(self, form: Json) -> Json:
+        text = self.fixed.get("text", {})
+        if "format" in text:
+            return {}
+        return {"text": text | {"format": {"type": "json_schema", **form}}}
 
     def gives_way(self, error: EndpointError, body: bytes) -> bool:
         # A deployment's name does not tell whether the model behind it reasons.

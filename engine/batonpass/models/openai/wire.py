@@ -11,8 +11,9 @@ from batonpass.core.messages import Message, Reply, Request, ToolCall, ToolSpec
 from batonpass.models.attachments import is_image, is_inline, parts
 from batonpass.models.errors import EndpointError
 from batonpass.models.message_cache import MessageCache
-from batonpass.models.openai.roles import arrange
+from batonpass.models.openai.output_format import output_format
 from batonpass.models.profiles import Profile
+from batonpass.models.roles import arrange
 from batonpass.models.schemas import finite
 from batonpass.models.words import OnText, Words
 
@@ -30,9 +31,10 @@ def dump(value: Any) -> bytes:
 class Reader(ABC):
     """Puts one reply together, from a whole body or from the chunks of a stream."""
 
-    def __init__(self, origin: str, on_text: OnText | None) -> None:
+    def __init__(self, origin: str, on_text: OnText | None, on_reasoning: OnText | None) -> None:
         self.origin = origin
-        self.words = Words(on_text)
+        self.words = Words(on_text, on_reasoning)
+        self.thoughts = Words(on_reasoning, on_reasoning)
         self.began = False
         self.usage: Tokens | None = None
 
@@ -77,6 +79,7 @@ class Wire(ABC):
         self.profile = profile
         self.origin = origin
         self.fixed = {"model": model, **self.fields(dict(settings))}
+        self._outputs: dict[str, tuple[object, Json]] = {}  # by agent
         self._pieces: MessageCache[bytes] = MessageCache()
 
     @abstractmethod
@@ -90,6 +93,20 @@ class Wire(ABC):
     @abstractmethod
     def items(self, message: Message, state: Any) -> list[Json]:
         """One message. `state` is the data of its `Native`, if that came from this origin."""
+
+    @abstractmethod
+    def asking_for(self, form: Json) -> Json:
+        """The fields that ask for structured output. There are none if the user set a format."""
+
+    def output_fields(self, request: Request) -> Json:
+        if request.output is None or not self.profile.structured_output:
+            return {}
+        output, fields = self._outputs.get(request.agent, (None, {}))
+        if output != request.output:
+            form = output_format(request.output)
+            fields = self.asking_for(form) if form else {}
+            self._outputs[request.agent] = request.output, fields
+        return fields
 
     def streaming(self) -> Json:
         return {"stream": True}
@@ -111,6 +128,7 @@ class Wire(ABC):
         else:
             for name in _NEED_TOOLS:
                 head.pop(name, None)
+        head |= self.output_fields(request)
         # The history comes last, so that one request's bytes open the next.
         head[self.history] = []
         try:

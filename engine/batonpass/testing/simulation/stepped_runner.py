@@ -29,6 +29,7 @@ from batonpass.stores.memory import MemoryStore
 from batonpass.testing.scripted import ScriptedModel
 from batonpass.testing.simulation.samples import transfer_arguments, written
 from batonpass.testing.simulation.standins import (
+    SUMMARISER,
     Subject,
     as_runner,
     lenient,
@@ -103,6 +104,7 @@ class SteppedRunner(Hooks):
         self._config = RunnerConfig(
             team=self.team,
             models=dict.fromkeys(self.team.agents, self),
+            summarisers=dict.fromkeys(self.team.agents, SUMMARISER),
             prices=original.prices,
             hooks=Chain([self]),
             deps_factory=original.deps_factory if real else None,

@@ -1,0 +1,140 @@
+"""Makes one call through `pydantic_ai.direct`, which runs no tool and keeps no history."""
+
+import hashlib
+import math
+import pkgutil
+from contextlib import suppress
+from operator import attrgetter
+from typing import Any, cast
+from urllib.parse import urlsplit
+
+import anyio
+from pydantic_ai import direct, models
+from pydantic_ai.exceptions import UserError
+from pydantic_ai.settings import ModelSettings
+
+from batonpass.core.errors import suggest
+from batonpass.core.messages import Reply, Request
+from batonpass.models.concessions import Concessions
+from batonpass.models.errors import AuthenticationFailed, EndpointError, past_deadline, reword
+from batonpass.models.per_loop import PerLoop
+from batonpass.models.pydantic_ai.replies import ReplyReader, failure_of
+from batonpass.models.pydantic_ai.requests import History, parameters
+from batonpass.models.words import OnText
+
+# Where the providers' clients keep a key.
+_KEYS = ("client.api_key", "client.auth_token", "client._api_client.api_key")
+
+
+def settings_problem(settings: dict[str, Any]) -> str | None:
+    """pydantic-ai ignores a setting that it does not know, so a mistake would pass unnoticed."""
+    known = ModelSettings.__annotations__
+    prefixes = tuple(f"{module.name}_" for module in pkgutil.iter_modules(models.__path__))
+    for name in settings:
+        if name in ("api_key", "base_url"):
+            return f"give {name} to a pydantic-ai provider, and pass a model object that has it."
+        if name not in known and not name.startswith(prefixes):
+            return f"there is no setting {name!r}. {suggest(name, known)}"
+    return None
+
+
+class _Account:
+    """What a model needs once it has a key."""
+
+    def __init__(self, model: models.Model, headers: dict[str, str]) -> None:
+        address = urlsplit(model.base_url or "")
+        self.host = address.netloc.rpartition("@")[2] or model.system
+        keys = []
+        for path in _KEYS:
+            with suppress(AttributeError):
+                keys.append(attrgetter(path)(model))
+        found = [*keys, address.password, *headers.values()]
+        self.secrets = [word for key in found if isinstance(key, str) for word in key.split()[-1:]]
+        # Reasoning belongs to the account that it was made for. The log gets only a digest.
+        account = [model.system, model.base_url, [key for key in keys if isinstance(key, str)]]
+        digest = hashlib.sha256(ascii(account).encode()).hexdigest()
+        self.origin = f"{model.model_name}@{self.host}#{digest[:12]}"
+        self.history = History(self.origin, model.system)
+        self.concessions = Concessions(self.origin)
+
+
+class Caller:
+    def __init__(
+        self,
+        model: str | models.Model,
+        name: str,
+        system: str,
+        timeout: float | None,
+        settings: dict[str, Any],
+    ) -> None:
+        defaults: dict[str, Any] = {}
+        if system in ("anthropic", "bedrock"):
+            defaults["cache"] = True
+        if system == "google" and isinstance(model, str):
+            defaults["max_retries"] = 2  # As the other providers' clients do.
+        own = {} if isinstance(model, str) else model.settings or {}
+        given = {key: value for key, value in settings.items() if value is not None}
+        self._settings = cast(ModelSettings, {**defaults, **own, **given})
+        self._model = model
+        self._name = name
+        self._timeout = timeout
+        self._clients = PerLoop(self._new_client)
+        self._account: _Account | None = None
+
+    async def call(self, request: Request, on_text: OnText | None, stream: bool) -> Reply:
+        deadline = anyio.current_time() + (self._timeout or math.inf)
+        try:
+            async with self._clients.client() as model:
+                account = self._account or _Account(model, self._settings.get("extra_headers", {}))
+                self._account = account
+
+                async def send(reduced: Request) -> Reply:
+                    reader = ReplyReader(account.origin, on_text, reduced.on_reasoning)
+                    try:
+                        with anyio.CancelScope(deadline=deadline):
+                            await self._post(model, account.history, reduced, reader, stream)
+                            return reader.reply()
+                        raise past_deadline(self._timeout)
+                    except Exception as error:
+                        failure = failure_of(error, reader.began)
+                    failure.usage, failure.began = reader.usage, reader.began
+                    raise failure
+
+                return await account.concessions.ask(request, send)
+        except EndpointError as error:
+            where = f" at {self._account.host}" if self._account else ""
+            secrets = self._account.secrets if self._account else ()
+            reword(error, f"Model {self._name!r}{where}", secrets)
+            raise error from None
+
+    async def aclose(self) -> None:
+        await self._clients.aclose()
+
+    async def _post(
+        self,
+        model: models.Model,
+        history: History,
+        request: Request,
+        reader: ReplyReader,
+        stream: bool,
+    ) -> None:
+        messages = history.messages(request)
+        options: dict[str, Any] = {
+            "model_settings": self._settings,
+            "model_request_parameters": parameters(request),
+        }
+        if not stream:
+            return reader.whole(await direct.model_request(model, messages, **options))
+        async with direct.model_request_stream(model, messages, **options) as events:
+            try:
+                async for event in events:
+                    reader.event(event)
+            finally:
+                reader.response = events.get()
+
+    def _new_client(self) -> models.Model:
+        try:
+            return models.infer_model(self._model)
+        except UserError as error:
+            kind = AuthenticationFailed if "API_KEY" in str(error) else EndpointError
+            raise kind(str(error).splitlines()[0]) from None

@@ -1,0 +1,142 @@
+"""What pydantic-ai gives back, as a reply or as one of our errors."""
+
+import json
+
+from pydantic_ai import exceptions
+from pydantic_ai import messages as ai
+
+from batonpass.core.log.records import Native, Tokens
+from batonpass.core.messages import Reply, ToolCall
+from batonpass.models import errors
+from batonpass.models.words import OnText, Words
+
+# The first that fits is taken.
+_KINDS: dict[type[Exception], type[errors.EndpointError]] = {
+    exceptions.ModelContextWindowExceededError: errors.ContextOverflow,
+    exceptions.ModelAuthenticationError: errors.AuthenticationFailed,
+    exceptions.ModelNotFoundError: errors.NotFound,
+    exceptions.ModelQuotaExceededError: errors.QuotaExceeded,
+    exceptions.ModelRateLimitError: errors.RateLimited,
+    exceptions.ContentFilterError: errors.ModelRefused,
+    exceptions.ModelRequestTimeout: errors.DeadlineExceeded,
+    exceptions.ModelConnectionError: errors.EndpointUnavailable,
+    exceptions.ModelUnavailableError: errors.EndpointUnavailable,
+    exceptions.ModelServerError: errors.EndpointUnavailable,
+}
+# How Gemini ends a reply whose call it threw away.
+_BAD_CALLS = ("MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL")
+
+
+class ReplyReader:
+    def __init__(self, origin: str, on_text: OnText | None, on_reasoning: OnText | None) -> None:
+        self._origin = origin
+        self._words = Words(on_text, on_reasoning)
+        self._thoughts = Words(on_reasoning, on_reasoning)
+        self.began = False
+        self.response = ai.ModelResponse([], state="incomplete")
+
+    @property
+    def usage(self) -> Tokens | None:
+        used = self.response.usage
+        if not (used.input_tokens or used.output_tokens):
+            return None
+        details = used.details
+        return Tokens(
+            input=used.input_tokens,
+            output=used.output_tokens,
+            cached=used.cache_read_tokens,
+            cache_write=used.cache_write_tokens,
+            reasoning=details.get("thoughts_tokens")
+            or details.get("reasoning_tokens")
+            or details.get("thinking_tokens")
+            or 0,
+        )
+
+    def whole(self, response: ai.ModelResponse) -> None:
+        self.response = response
+        self._check_ending()
+        for part in response.parts:
+            self._take(part)
+
+    def event(self, event: ai.ModelResponseStreamEvent) -> None:
+        if isinstance(event, ai.PartStartEvent):
+            self._take(event.part)
+        elif isinstance(event, ai.PartDeltaEvent):
+            self._take(event.delta)
+
+    def reply(self) -> Reply:
+        self._check_ending()
+        self._thoughts.finish()
+        calls = tuple(map(_call, self.response.tool_calls))
+        return Reply(self._words.finish(), calls, self.usage, self._native())
+
+    def _take(self, piece: ai.ModelResponsePart | ai.ModelResponsePartDelta) -> None:
+        self.began = True
+        match piece:
+            case ai.TextPart(content=text) | ai.TextPartDelta(content_delta=text):
+                self._words.add(text)
+            case ai.ThinkingPart(content=text) | ai.ThinkingPartDelta(content_delta=str(text)):
+                self._thoughts.add(text)
+
+    def _check_ending(self) -> None:
+        details = self.response.provider_details or {}
+        reason = details.get("finish_reason") or details.get("block_reason")
+        if reason == "UNEXPECTED_TOOL_CALL" and self.response.tool_calls:
+            return  # The engine tells the model which tools it has.
+        if reason in _BAD_CALLS:
+            raise errors.MalformedCall(f"the endpoint could not use the call ({reason})")
+        if reason == "model_context_window_exceeded":
+            raise errors.ContextOverflow("the reply ran past the end of the model's context")
+        match self.response.finish_reason:
+            case "content_filter":
+                raise errors.ModelRefused(f"it refused, or a content filter stopped it ({reason})")
+            case "length":
+                raise errors.ReplyCutOff("the reply was cut at the output limit. Raise max_tokens")
+            case "error":
+                raise errors.ReplyCutOff(f"the endpoint gave up part way ({reason})")
+        if self.response.state != "complete":
+            raise errors.ReplyCutOff("the stream ended before the reply did")
+
+    def _native(self) -> Native | None:
+        response = self.response
+        if not any(isinstance(p, ai.ThinkingPart) or p.provider_details for p in response.parts):
+            return None
+        kept = ai.ModelResponse(
+            response.parts,
+            model_name=response.model_name,
+            provider_name=response.provider_name,
+            provider_url=response.provider_url,
+        )
+        data = ai.ModelMessagesTypeAdapter.dump_python([kept], mode="json", exclude_none=True)
+        return Native(origin=self._origin, data=data)
+
+
+def _call(part: ai.ToolCallPart) -> ToolCall:
+    # Text that is not JSON is kept as written, so that the model is told of its mistake.
+    arguments = (
+        part.args if isinstance(part.args, str) else json.dumps(part.args or {}, ensure_ascii=False)
+    )
+    return ToolCall(part.tool_name, arguments or "{}", part.tool_call_id)
+
+
+def failure_of(error: Exception, began: bool) -> errors.EndpointError:
+    if isinstance(error, errors.EndpointError):
+        return error
+    if began and isinstance(error, exceptions.ModelConnectionError):
+        return errors.ReplyCutOff(f"the stream broke ({error})")
+    if not isinstance(error, exceptions.AgentRunError) or isinstance(error, exceptions.UserError):
+        return errors.Unsendable(f"the call could not be made ({type(error).__name__}: {error})")
+    status = getattr(error, "status_code", None)
+    failure = errors.classify(getattr(error, "body", None) or error.message, status)
+    # Our own reading of the words comes first, where it is more exact than a status.
+    if not isinstance(
+        failure, errors.StateRejected | errors.QuotaExceeded | errors.ContextOverflow
+    ):
+        kind = next((ours for theirs, ours in _KINDS.items() if isinstance(error, theirs)), None)
+        failure = kind(str(failure)) if kind else failure
+    failure.status = status
+    failure.code = getattr(error, "provider_error_code", None) or getattr(
+        error, "provider_error_type", None
+    )
+    failure.retry_after = getattr(error, "retry_after", None)
+    return failure
