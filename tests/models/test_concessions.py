@@ -30,6 +30,11 @@ def refusing(*files, answer=None):
     return lambda seen: answer or refusal() if any(url in seen.raw for url in bad) else say("Ok")
 
 
+def overflowing(room):
+    overflow = refusal(code="context_length_exceeded")
+    return lambda seen: overflow if len(seen.raw) > room else say("Ok")
+
+
 def sent(endpoint, *files):
     """The names of those of `files` that the last request held."""
     return [file.name for file in files if file.url.encode() in endpoint.requests[-1].raw]
@@ -41,7 +46,6 @@ def sent(endpoint, *files):
     [
         refusal(400, code="invalid_image_format"),
         refusal(400, code="content_policy_violation"),
-        refusal(400, code="context_length_exceeded"),
         refusal(404, "No endpoints found that support image input"),
         Raw("<h1>Request Entity Too Large</h1>", 413),
         refusal(422),
@@ -118,11 +122,18 @@ async def test_a_reply_that_has_begun_is_not_asked_for_again():
     assert len(endpoint.requests) == 1
 
 
-async def test_a_text_file_that_is_too_long_for_the_model_becomes_a_note():
-    def answer(seen):
-        return refusal(code="context_length_exceeded") if len(seen.raw) > 5000 else say("Ok")
+@pytest.mark.parametrize("media_type", ["text/plain", "application/pdf", "image/png"])
+async def test_a_file_that_is_too_long_for_the_model_is_left_out(media_type):
+    book = Attachment.from_bytes(b"word " * 2000, media_type, "book")
+    with Endpoint(overflowing(5000)) as endpoint:
+        result = await Runner(Agent("desk"), model=endpoint.model()).run(Send("Read.", [book]))
+    assert result.reply == "Ok" and b"left out" in endpoint.requests[-1].raw
 
-    book = Attachment.from_bytes(b"word " * 2000, "text/plain", "book.txt")
-    with Endpoint(answer) as endpoint:
-        result = await Runner(Agent("desk"), model=endpoint.model()).run(Send("", [book]))
-    assert result.reply == "Ok" and NOTE in endpoint.requests[-1].raw
+
+async def test_a_new_photo_is_not_given_up_for_old_messages():
+    photo = Attachment.from_bytes(b"x" * 1500, "image/png", "photo")
+    with Endpoint(overflowing(21_000)) as endpoint:
+        runner = Runner(Agent("desk"), model=endpoint.model())
+        await runner.run("word " * 4000, conversation="c")
+        await runner.run(Send("Look.", [photo]), conversation="c")
+    assert sent(endpoint, photo) == ["photo"]

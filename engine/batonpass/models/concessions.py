@@ -15,7 +15,6 @@ from batonpass.core.log.records import Attachment
 from batonpass.core.messages import Message, Reply, Request
 from batonpass.models.attachments import note
 from batonpass.models.errors import (
-    ContextOverflow,
     EndpointError,
     ModelRefused,
     StateRejected,
@@ -119,9 +118,10 @@ def _may_be_a_file(error: EndpointError) -> bool:
     if error.status in (404, 500):
         # OpenRouter and self-hosted servers answer so when a model takes only text.
         return bool(_ABOUT_A_FILE.search(str(error)))
-    if isinstance(error, ContextOverflow | Unsendable):
+    if isinstance(error, Unsendable) or error.status == 413:
         return True
-    return type(error) in (EndpointError, ModelRefused) and error.status in (400, 413, 415, 422)
+    # Not after a ContextOverflow: the runner then cuts the view, and old messages go first.
+    return type(error) in (EndpointError, ModelRefused) and error.status in (400, 415, 422)
 
 
 def _suspects(messages: Sequence[Message]) -> Iterator[list[Attachment]]:
