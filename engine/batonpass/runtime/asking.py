@@ -62,12 +62,10 @@ async def ask(
     return reply
 
 
-def logged_failure(what: str, error: BaseException) -> str:
-    """Warn that `what` failed, and give the words that the log keeps of it."""
+def described(error: BaseException) -> str:
+    """The words that the log keeps of a failure."""
     ours = isinstance(error, BatonpassError)
-    text = clip(str(error) if ours else f"{type(error).__name__}: {error}", 2000)
-    logger.warning("%s failed: %s", what, text, exc_info=not ours)
-    return text
+    return clip(str(error) if ours else f"{type(error).__name__}: {error}", 2000)
 
 
 def _charge(turn: TurnContext, bill: fx.Bill, usage: Tokens | None) -> None:

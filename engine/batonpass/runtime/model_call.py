@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from pydantic_core import from_json, to_json
 
-from batonpass.core.errors import ModelError
+from batonpass.core.errors import BatonpassError, ModelError
 from batonpass.core.fences import unfenced
 from batonpass.core.log.records import Native, Tokens
 from batonpass.core.machine import effects as fx
@@ -17,13 +17,13 @@ from batonpass.core.team.context import Summary
 from batonpass.core.team.hooks import Refuse
 from batonpass.core.text import MAX_MESSAGE, MAX_REPLY, clean, clip, explain
 from batonpass.models.errors import ContextOverflow, MalformedCall
-from batonpass.runtime.asking import ask, before_model, checked_reply, logged_failure
+from batonpass.runtime.asking import ask, before_model, checked_reply, described
 from batonpass.runtime.call_checks import check_call, disabled_targets
 from batonpass.runtime.hooks import resolved
 from batonpass.runtime.publishing import reasoning_streamer, streamer
 from batonpass.runtime.requests import RequestBuilder, system_text
 from batonpass.runtime.summarising import summarise_if_due
-from batonpass.runtime.turn_context import TurnContext, is_failure
+from batonpass.runtime.turn_context import TurnContext, is_failure, logger
 
 
 async def call_model(turn: TurnContext, frame: Frame) -> fx.EffectResult:
@@ -56,7 +56,8 @@ async def call_model(turn: TurnContext, frame: Frame) -> fx.EffectResult:
     except BaseException as error:
         if not is_failure(error):
             raise
-        text = logged_failure(f"The model call of {agent.name!r}", error)
+        text, ours = described(error), isinstance(error, BatonpassError)
+        logger.warning("The model call of %r failed: %s", agent.name, text, exc_info=not ours)
         turn.cause = error
         kind = type(error).__name__ if isinstance(error, ModelError) else None
         return fx.ModelErred(frame.id, bill, f"{agent.name}: {text}", error_type=kind)

@@ -1,12 +1,12 @@
 """Performs a model call that writes a summary. If the model fails, the agent goes on without."""
 
-from batonpass.core.errors import ModelError
+from batonpass.core.errors import BatonpassError, ModelError
 from batonpass.core.machine import effects as fx
 from batonpass.core.text import clip
 from batonpass.models.errors import ContextOverflow
-from batonpass.runtime.asking import ask, before_model, logged_failure
+from batonpass.runtime.asking import ask, before_model, described
 from batonpass.runtime.requests import RequestBuilder
-from batonpass.runtime.turn_context import TurnContext, is_failure
+from batonpass.runtime.turn_context import TurnContext, is_failure, logger
 from batonpass.views.fitting import shorten
 
 
@@ -29,7 +29,8 @@ async def summarise_if_due(
             if isinstance(error, ContextOverflow) and requests.halve(request):
                 bill["cut_to"] = requests.cut_to
                 continue
-            problem = logged_failure(f"The summary for {name!r}", error)
+            problem, ours = described(error), isinstance(error, BatonpassError)
+            logger.warning("The summary for %r failed: %s", name, problem, exc_info=not ours)
             return fx.SummaryWritten(frame.id, bill, "", 0, problem)
         # A summary that filled the view would make another one due at once.
         room = requests.room()
