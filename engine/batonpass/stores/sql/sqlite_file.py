@@ -43,7 +43,10 @@ class SQLiteFile:
         self._lock = threading.RLock()
 
     def perform(self, jobs: list[Job[Any]]) -> None:
-        while jobs := self._try_once(jobs):
+        while waiting := self._try_once(jobs):
+            for job in set(jobs).difference(waiting):
+                job.finish()
+            jobs = waiting
             time.sleep(RETRY_SECONDS)
 
     def _try_once(self, jobs: list[Job[Any]]) -> list[Job[Any]]:
@@ -65,8 +68,6 @@ class SQLiteFile:
                 if locked and time.monotonic() < job.deadline:
                     job.error = None
                     waiting.append(job)
-                else:
-                    job.finish()
         return waiting
 
     def close(self) -> None:
