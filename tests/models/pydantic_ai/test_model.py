@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import anyio
 import pytest
+from pydantic_ai.models import test
 
 from batonpass import (
     Agent,
@@ -177,6 +178,11 @@ async def test_a_failure_has_the_same_type_as_on_openai(endpoint, answer, kind):
     assert (type(error), error.status, len(endpoint.requests)) == (kind, answer.status, 1)
 
 
+async def test_retries_end_after_max_retries(endpoint):
+    error = await failure(endpoint, [failing(503)] * 3, max_retries=1)
+    assert (type(error), len(endpoint.requests)) == (errors.EndpointUnavailable, 2)
+
+
 async def test_only_what_can_help_is_retried(endpoint, by_name):
     endpoint.answers += [failing(429), say("Hi"), failing(400)]
     model = PydanticAIModel(by_name)
@@ -270,6 +276,19 @@ async def test_a_missing_key_is_named_at_the_first_call(name, variable):
     model = PydanticAIModel(name)
     with pytest.raises(errors.AuthenticationFailed, match=f"{variable}_API_KEY"):
         await model.respond(ask(), None)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_any_pydantic_ai_model_object_serves_and_runs_no_tool_itself(stream):
+    ran = []
+
+    async def count() -> str:
+        ran.append(1)
+        return "One."
+
+    model = PydanticAIModel(test.TestModel(custom_output_text="Counted."), stream=stream)
+    result = await Runner(Agent("a", tools=[count]), model=model).run("Count.")
+    assert (result.reply, ran) == ("Counted.", [1])
 
 
 async def test_bedrock_is_reached_by_name(monkeypatch):

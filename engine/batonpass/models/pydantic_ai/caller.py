@@ -3,6 +3,7 @@
 import hashlib
 import math
 import pkgutil
+import re
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any, cast
@@ -136,5 +137,6 @@ class Caller:
         try:
             return models.infer_model(self._model)
         except UserError as error:
-            kind = AuthenticationFailed if "API_KEY" in str(error) else EndpointError
-            raise kind(str(error).splitlines()[0]) from None
+            if variable := re.search(r"\w+_API_KEY", str(error)):
+                raise AuthenticationFailed(f"there is no API key. Set {variable[0]}") from None
+            raise EndpointError(str(error)) from None
