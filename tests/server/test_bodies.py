@@ -64,6 +64,7 @@ def test_a_body_that_is_no_json_object_is_refused(http, path, body):
         (V1, {**user("hi"), "n": 2}, 400, "n:"),
         (V1, image("file:///picture.png"), 400, "web address"),
         (V1, image("data:text/plain;base64,a"), 400, "attachment"),
+        (V1, image("data:text/plain;base64,/w=="), 400, "not valid utf-8"),
     ],
 )
 def test_a_bad_body_is_refused_with_its_cause_and_stores_nothing(http, path, body, status, words):

@@ -12,6 +12,7 @@ from starlette.requests import Request
 
 from batonpass.core.log.commands import Send
 from batonpass.core.log.records import Attachment
+from batonpass.core.log.text_files import text_in
 from batonpass.core.text import MAX_ATTACHMENTS, MAX_MESSAGE, explain
 
 MAX_BODY = 32_000_000  # the largest message that the engine takes, with its attachments
@@ -54,8 +55,11 @@ def whole_number(name: str, text: str) -> int:
     return int(text)
 
 
-def check_message(message: Send) -> None:
-    """Refuse a message before anything is stored for it."""
+def check_message(message: Send, *, is_new: bool = True) -> None:
+    """Refuse a message before anything is stored for it.
+
+    One that is not new may already be stored, with a text file that was never checked.
+    """
     files = message.attachments
     if len(message.text) > MAX_MESSAGE:
         raise HTTPException(413, f"A message is over {MAX_MESSAGE:,} characters.")
@@ -67,6 +71,8 @@ def check_message(message: Send) -> None:
     for file in files:
         with invalid("An attachment cannot be read"):
             _check_attachment(file)
+            if is_new:
+                text_in(file)
 
 
 def _check_attachment(file: Attachment) -> None:

@@ -96,7 +96,7 @@ class ChatRequest(BaseModel):
         check_message(Send(kept[-1].text, kept[-1].attachments))
         dialogue = [_joined(list(run)) for _, run in groupby(kept, lambda each: each.by_user)]
         for each in dialogue:
-            check_message(Send(each.text, each.attachments))
+            check_message(Send(each.text, each.attachments), is_new=False)
         return dialogue
 
 
