@@ -2,11 +2,11 @@
 
 import json
 import shutil
-from typing import get_args
 
 import pytest
 
-from batonpass import Approve, Event, Limits, MemoryStore, SQLiteStore
+from batonpass import Approve, Limits, MemoryStore, SQLiteStore
+from batonpass.server.openai.digest import EVENT_FIELDS
 from batonpass.stores import export_conversation, import_conversation
 from batonpass.testing.invariants import violations
 from tests.fixtures import version_1
@@ -25,8 +25,8 @@ async def old_store(request, tmp_path):
 
 
 async def test_version_1_holds_every_stored_event_type(old_store):
-    types = {cls.model_fields["type"].default for cls in get_args(get_args(Event)[0])}
-    assert {event.type for event in await old_store.read(ID)} == types - {"text_delta"}
+    # Of the types that there were then; later ones cannot be in its files.
+    assert {event.type for event in await old_store.read(ID)} == {"model_called", *EVENT_FIELDS}
 
 
 async def test_version_1_is_read_without_loss(old_store):

@@ -5,6 +5,7 @@ server ends that wait. Only the client can.
 """
 
 import math
+import selectors
 import threading
 import time
 from collections.abc import Generator
@@ -27,15 +28,24 @@ class Connection(psycopg.Connection[Any]):
         return super().wait(self._until_deadline(gen), *args, **kwargs)
 
     def _until_deadline(self, exchange: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        """psycopg resumes this when the socket is ready, and with 0 after each 0.1 s of silence."""
+        """psycopg resumes this when the socket is ready, and after each 0.1 s of silence."""
         try:
             wanted = next(exchange)
-            while (ready := (yield wanted)) or time.monotonic() < self.deadline:
+            while True:
+                ready = yield wanted
+                if time.monotonic() >= self.deadline and self._is_silent(wanted):
+                    break
                 wanted = exchange.send(ready)
         except StopIteration as finished:
             return finished.value
         self.pgconn.finish()
         raise NoAnswer
+
+    def _is_silent(self, wanted: int) -> bool:
+        """The socket is asked, because psycopg 3.2.3 reports silence as readiness."""
+        with selectors.DefaultSelector() as selector:
+            selector.register(self.fileno(), wanted)
+            return not selector.select(0)
 
 
 def connect(settings: dict[str, Any], deadline: float) -> Connection:
