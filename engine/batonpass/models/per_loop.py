@@ -2,7 +2,8 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from threading import Event
 from typing import Generic, TypeVar
 
 import anyio
@@ -14,13 +15,17 @@ C = TypeVar("C")
 @dataclass(slots=True)
 class _Open(Generic[C]):
     client: C
-    closer: AsyncGenerator[None, None] = field(init=False)
+    closer: AsyncGenerator[None, None]
+    closed: Event
     calls: int = 0
     closing: bool = False
 
 
 class PerLoop(Generic[C]):
-    """`new` gives a client's context. It is left on `aclose()`, or when the loop ends."""
+    """`new` gives a client's context. It is left on `aclose()`, or when the loop ends.
+
+    `new` must not refer to whatever holds this, or the collector would find open sockets.
+    """
 
     def __init__(self, new: Callable[[], AbstractAsyncContextManager[C]]) -> None:
         self._new = new
@@ -45,21 +50,22 @@ class PerLoop(Generic[C]):
                 await held.closer.aclose()
 
     async def _connect(self) -> _Open[C]:
-        loop, stack = current_token(), AsyncExitStack()
-        made = _Open(await stack.enter_async_context(self._new()))
-
-        # Both asyncio and trio finish open generators as a loop ends: the last chance to close.
-        async def closer() -> AsyncGenerator[None, None]:
-            try:
-                yield
-            finally:
-                if self._open.get(loop) is made:
-                    del self._open[loop]
-                with anyio.CancelScope(shield=True):
-                    await stack.aclose()
-
-        made.closer = closer()
+        stack, closed = AsyncExitStack(), Event()
+        made = _Open(await stack.enter_async_context(self._new()), _closer(stack, closed), closed)
         await anext(made.closer)
+        for loop, held in self._open.copy().items():
+            if held.closed.is_set():
+                self._open.pop(loop, None)
         # If another call got here first, this client serves one call and is closed.
-        made.closing = self._open.setdefault(loop, made) is not made
+        made.closing = self._open.setdefault(current_token(), made) is not made
         return made
+
+
+async def _closer(stack: AsyncExitStack, closed: Event) -> AsyncGenerator[None, None]:
+    """Both asyncio and trio finish a generator that is dropped, or open as the loop ends."""
+    try:
+        yield
+    finally:
+        closed.set()
+        with anyio.CancelScope(shield=True):
+            await stack.aclose()

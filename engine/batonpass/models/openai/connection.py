@@ -5,7 +5,7 @@ import math
 import ssl
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, nullcontext, suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, cast
 from urllib.parse import quote
 
@@ -50,9 +50,8 @@ class Connection:
         options: Mapping[str, Any],
     ) -> None:
         self._address = address
-        self._key = key
         self._given = client
-        self._own = PerLoop(self._new_client)
+        self._own = PerLoop(partial(_new_client, address, key))
         headers = dict(options.get("headers", {}))
         if client is None and not key and "authorization" not in map(str.lower, headers):
             headers["Authorization"] = openai.omit
@@ -109,16 +108,17 @@ class Connection:
         """Close this loop's client, once the calls that are using it have ended."""
         await self._own.aclose()
 
-    def _new_client(self) -> openai.AsyncOpenAI:
-        kind = openai.AsyncOpenAI if self._address.ambient else _ForeignClient
-        return kind(
-            base_url=self._address.url,
-            api_key=self._key or "none",
-            timeout=_TIMEOUT,
-            http_client=openai.DefaultAsyncHttpxClient(
-                verify=_ssl_context(), event_hooks={"response": [_spare_retries]}
-            ),
-        )
+
+def _new_client(address: Address, key: str) -> openai.AsyncOpenAI:
+    kind = openai.AsyncOpenAI if address.ambient else _ForeignClient
+    return kind(
+        base_url=address.url,
+        api_key=key or "none",
+        timeout=_TIMEOUT,
+        http_client=openai.DefaultAsyncHttpxClient(
+            verify=_ssl_context(), event_hooks={"response": [_spare_retries]}
+        ),
+    )
 
 
 @cache

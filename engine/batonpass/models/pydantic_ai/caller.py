@@ -5,6 +5,7 @@ import math
 import pkgutil
 import re
 from contextlib import suppress
+from functools import partial
 from operator import attrgetter
 from typing import Any, cast
 from urllib.parse import urlsplit
@@ -76,10 +77,9 @@ class Caller:
         own = {} if isinstance(model, str) else model.settings or {}
         given = {key: value for key, value in settings.items() if value is not None}
         self._settings = cast(ModelSettings, {**defaults, **own, **given})
-        self._model = model
         self._name = name
         self._timeout = timeout
-        self._clients = PerLoop(self._new_client)
+        self._clients = PerLoop(partial(_new_client, model))
         self._account: _Account | None = None
 
     async def call(self, request: Request, on_text: OnText | None, stream: bool) -> Reply:
@@ -133,10 +133,11 @@ class Caller:
             finally:
                 reader.response = events.get()
 
-    def _new_client(self) -> models.Model:
-        try:
-            return models.infer_model(self._model)
-        except UserError as error:
-            if variable := re.search(r"\w+_API_KEY", str(error)):
-                raise AuthenticationFailed(f"there is no API key. Set {variable[0]}") from None
-            raise EndpointError(str(error)) from None
+
+def _new_client(model: str | models.Model) -> models.Model:
+    try:
+        return models.infer_model(model)
+    except UserError as error:
+        if variable := re.search(r"\w+_API_KEY", str(error)):
+            raise AuthenticationFailed(f"there is no API key. Set {variable[0]}") from None
+        raise EndpointError(str(error)) from None
