@@ -69,7 +69,7 @@ def _assert_proved(runner: Any, rules: Any = (), **options: Any) -> Report:
     from batonpass.testing import check
 
     report = check(runner, rules, **options)
-    if not report.ok or not (report.rules or options.get("must_reach")):
+    if not report.ok or not (report.rules or options.get("must_reach") or report.stays_possible):
         found = report.counterexample
         raise AssertionError(f"{report}\n\n{found.test()}" if found else str(report))
     return report

@@ -44,7 +44,7 @@ class PlanExecute(Pattern):
         super().__init__([executor], lead=planner)
         if max_steps < 1:
             self.refuse(f"max_steps must be 1 or more, not {max_steps!r}.")
-        self.executor, self.max_steps = executor.name, max_steps
+        self.executor, self.max_steps = list(self.members)[1], max_steps
 
     def successors(self, member: str) -> Sequence[str]:
         return [self.executor if member == self.lead else self.lead]

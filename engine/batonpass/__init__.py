@@ -10,6 +10,7 @@ from batonpass.core.errors import (
     ToolError,
 )
 from batonpass.core.log.commands import (
+    Answer,
     Approve,
     Command,
     GiveBack,
@@ -37,6 +38,7 @@ from batonpass.core.log.events import (
     Summarised,
     TextDelta,
     ToolFinished,
+    ToolProgress,
     ToolStarted,
     Transferred,
     TransferRefused,
@@ -59,12 +61,12 @@ from batonpass.core.team.agent import Agent, Evidence, Finding, Human
 from batonpass.core.team.context import Brief, Isolated, Packet, Shared, Summary, Window
 from batonpass.core.team.hooks import Hooks, Refuse
 from batonpass.core.team.limits import Budget, Limits, Price
+from batonpass.core.team.outcome import Outcome
 from batonpass.core.team.pattern import (
     Action,
     Fork,
     Member,
     Move,
-    Outcome,
     Pattern,
     Pop,
     Push,
@@ -73,7 +75,9 @@ from batonpass.core.team.pattern import (
     Teammate,
     Visit,
 )
-from batonpass.core.team.tools import Tool, ToolContext, tool
+from batonpass.core.team.steps import step
+from batonpass.core.team.tool_context import ToolContext
+from batonpass.core.team.tools import Tool, tool
 from batonpass.models.fallback import FallbackModel
 from batonpass.models.function import FunctionModel
 from batonpass.models.intent import IntentModel
@@ -91,6 +95,7 @@ __all__ = [
     "Acted",
     "Action",
     "Agent",
+    "Answer",
     "Approval",
     "ApprovalDecided",
     "ApprovalRequested",
@@ -167,6 +172,7 @@ __all__ = [
     "ToolContext",
     "ToolError",
     "ToolFinished",
+    "ToolProgress",
     "ToolSpec",
     "ToolStarted",
     "TransferRefused",
@@ -178,6 +184,7 @@ __all__ = [
     "Window",
     "call",
     "say",
+    "step",
     "tool",
     "transfer",
 ]

@@ -3,6 +3,7 @@
 from batonpass_patterns.arrangements import arrangements
 from batonpass_patterns.handoff import Handoff
 from batonpass_patterns.loop import Loop
+from batonpass_patterns.map import Map
 from batonpass_patterns.parallel import Parallel
 from batonpass_patterns.round_robin import RoundRobin
 from batonpass_patterns.router import Router
@@ -12,6 +13,7 @@ from batonpass_patterns.supervisor import Supervisor
 __all__ = [
     "Handoff",
     "Loop",
+    "Map",
     "Parallel",
     "RoundRobin",
     "Router",

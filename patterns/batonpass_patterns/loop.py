@@ -14,6 +14,7 @@ class Loop(Pattern):
     Args:
         max_rounds: After this many rounds the loop ends with what it has.
         until: Ends the loop when it holds for the outcome of a round's last member.
+        judge: The member whose outcome `until` tests, in place of the last.
         exit_by: The member that may end the loop, with the tool `exit_loop(answer)`.
         reply_from: The member whose latest answer is the loop's; by default, the last to answer.
     """
@@ -26,6 +27,7 @@ class Loop(Pattern):
         until: Callable[[Outcome], object] | None = None,
         exit_by: str | None = None,
         reply_from: str | None = None,
+        judge: str | None = None,
         name: str | None = None,
         description: str | None = None,
     ) -> None:
@@ -36,6 +38,9 @@ class Loop(Pattern):
         self.exit_by = exit_by and self.require("exit_by", exit_by)
         self.reply_from = reply_from and self.require("reply_from", reply_from)
         self._next = dict(pairwise([*self.members, self.lead]))
+        if judge is not None and until is None:
+            self.refuse("judge names the member that until= tests. Pass until= too.")
+        self.judge = list(self.members)[-1] if judge is None else self.require("judge", judge)
 
     def successors(self, member: str) -> Sequence[str]:
         return [self._next[member]]
@@ -52,7 +57,9 @@ class Loop(Pattern):
         done = outcome.action == EXIT.name
         if not done and self._next[visit.member] == self.lead:
             rounds += 1
-            done = rounds >= self.max_rounds or bool(self.until and visit.test(self.until, outcome))
+            done = rounds >= self.max_rounds
+        if not done and self.until and visit.member == self.judge:
+            done = visit.test(self.until, outcome)
         if not done:
             return Replace(self._next[visit.member], state=(rounds, kept))
         return Pop(Outcome(kept[0], author=kept[1]) if kept else outcome)

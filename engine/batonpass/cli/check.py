@@ -33,6 +33,12 @@ def command(
         list[str] | None,
         typer.Option(metavar="NAME", help="An agent or tool that must be reachable. Repeatable."),
     ] = None,
+    stays_possible: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="An agent or tool that no conversation may lose. Repeatable."
+        ),
+    ] = None,
     give_back_to: Annotated[
         bool,
         typer.Option("--give-back-to", help="A person may give the conversation to any agent."),
@@ -52,8 +58,8 @@ def command(
 ) -> None:
     """Prove a team's rules for every model. Calls none.
 
-    Exits 1 if a rule breaks, a --must-reach name is not reached or the search is not exhaustive.
-    Otherwise exits 0, even if no rules were watched.
+    Exits 1 if a rule breaks, there is a dead end, a --must-reach name is not reached or the search
+    is not exhaustive. Otherwise exits 0, even if no rules were watched.
     """
     from rich.console import Console
 
@@ -71,6 +77,7 @@ def command(
             runner,
             watched,
             must_reach=must_reach or (),
+            stays_possible=stays_possible or (),
             give_back_to=give_back_to,
             calls_per_reply=calls_per_reply,
             max_states=max_states or MAX_STATES,
@@ -79,14 +86,15 @@ def command(
 
     setup = _setup(team, rules or team, test.parent if test else Path())
     print(json.dumps(_as_json(report, setup), indent=2) if as_json else safe(str(report)))
-    if not report.rules and not as_json:
+    if not (report.rules or stays_possible or as_json):
         print("To watch some, set `rules = [...]` in the team's module, or pass --rules FILE.")
         if runner.rules:
             enforced = safe("; ".join(rule.name for rule in runner.rules))
             print(f"The Runner enforces rules of its own, which were not watched: {enforced}")
-    if report.counterexample and test:
-        _write(test, report.counterexample.test(setup))
-    elif report.counterexample and not as_json:
+    flaw = report.counterexample or next(iter(report.dead_ends.values()), None)
+    if flaw and test:
+        _write(test, flaw.test(setup))
+    elif flaw and not as_json:
         print("To keep this as a pytest test, add: --test FILE")
     raise typer.Exit(0 if report.ok else 1)
 
@@ -133,4 +141,5 @@ def _as_json(report: Report, setup: str) -> dict[str, Any]:
 
     stories = ("counterexample", "unconfirmed", "override")
     fields = {name: told(v) if name in stories else v for name, v in vars(report).items()}
+    fields["dead_ends"] = {name: told(way) for name, way in report.dead_ends.items()}
     return {"ok": report.ok, **fields}

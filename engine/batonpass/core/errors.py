@@ -33,6 +33,10 @@ class CommandRefused(BatonpassError):
     """The message or command cannot be accepted. Nothing has changed."""
 
 
+class DataError(BatonpassError, ValueError):
+    """A write to a conversation's data is not allowed, or the data does not fit its model."""
+
+
 class ConversationBusy(BatonpassError):
     """Another writer holds the conversation, or took it over during this turn."""
 

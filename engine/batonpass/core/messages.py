@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
-from pydantic import BaseModel
 from pydantic_core import to_json
 
 from batonpass.core.log.records import Attachment, Native, Tokens
@@ -60,7 +59,7 @@ class Request:
     targets: Sequence[str] = ()
     user_text: str = ""
     task: str | None = None
-    output: type[BaseModel] | None = None
+    output: Any = None
     conversation: str = ""
     on_reasoning: Callable[[str], None] | None = field(default=None, compare=False, repr=False)
 

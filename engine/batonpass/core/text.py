@@ -5,7 +5,7 @@ import unicodedata
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
 from batonpass.core.errors import TeamError
 
@@ -51,6 +51,13 @@ def parse_object(text: str) -> dict[str, Any]:
         raise ValueError(f"found {type(value).__name__}")
     _check_storable(value, MAX_NESTING)
     return value
+
+
+def storable_json(value: object) -> Any:
+    """`value` as the JSON data that will be read back. Raises `ValueError`."""
+    json = from_json(to_json(value, by_alias=False, round_trip=True), allow_inf_nan=False)
+    _check_storable(json, MAX_NESTING)
+    return json
 
 
 def _check_storable(value: object, depth: int) -> None:

@@ -9,7 +9,9 @@ from typing import Literal, TypeAlias
 from batonpass.core.team.agent import Agent
 from batonpass.core.team.compiled import CompiledTeam
 from batonpass.core.team.limits import Limits
-from batonpass.core.team.pattern import Fork, Outcome, Pattern, Replace, Visit
+from batonpass.core.team.outcome import Outcome
+from batonpass.core.team.pattern import Fork, Items, Pattern, Predicate, Replace, Visit
+from batonpass.core.team.referee import Referee
 from batonpass.core.team.seats import Seat
 from batonpass.runtime.runner import Runner, config_of
 
@@ -120,9 +122,19 @@ def _ways_from(team: CompiledTeam, seat: Seat) -> Iterator[tuple[Seat, EdgeKind,
             yield team.seats[(*around, after)], _kind_after(pattern, name, after), None
 
 
+class _Sampler(Referee):
+    """Answers for the user's functions, which drawing a team must not call."""
+
+    def holds(self, predicate: Predicate, outcome: Outcome) -> bool:
+        return False
+
+    def tasks(self, items: Items, outcome: Outcome) -> list[str]:
+        return ["an item"]
+
+
 def _kind_after(pattern: Pattern, member: str, after: str) -> EdgeKind:
     """`successors` gives names only, so the pattern, which is pure, is asked for a sample move."""
-    visit = Visit(member, state=None, retried=True, returns={}, _judge=lambda test, outcome: False)
+    visit = Visit(member, state=None, retried=True, returns={}, _reader=_Sampler())
     try:
         move = pattern.finished(visit, Outcome("", author=member))
     except Exception:

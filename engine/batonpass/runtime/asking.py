@@ -19,7 +19,7 @@ async def before_model(
 ) -> tuple[Request, Reply | None]:
     """The request as the hooks leave it, and the first reply that one gave in the model's place."""
     replies = []
-    for hook in turn.config.hooks.before_model:
+    for hook in turn.config.hooks_of(frame.agent).before_model:
         changed = await resolved(hook(turn.context(frame), request))
         if isinstance(changed, Request):
             request = changed

@@ -7,24 +7,31 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from batonpass.core.errors import listed
 from batonpass.core.log.events import Call
 from batonpass.core.log.frozen import freeze
-from batonpass.core.machine.menu import Menu, read_transfer
+from batonpass.core.machine.effects import StepChecked
+from batonpass.core.machine.menu import Disabled, Menu, read_transfer, validated
 from batonpass.core.machine.state import Frame
 from batonpass.core.messages import TRANSFER_TOOL, Reply, ToolCall
+from batonpass.core.team.arguments import revise
 from batonpass.core.team.hooks import Refuse
 from batonpass.core.team.seats import Edge, Seat
+from batonpass.core.team.tool_context import take_changes
 from batonpass.core.team.tools import Tool
 from batonpass.core.text import clip, explain, parse_object
 from batonpass.runtime.hooks import resolved
 from batonpass.runtime.turn_context import TurnContext, logger
 
 
-async def disabled_targets(turn: TurnContext, seat: Seat, frame: Frame) -> tuple[str, ...]:
-    return tuple([n for n, e in seat.edges.items() if not await _enabled(turn, frame, e)])
+async def find_disabled(turn: TurnContext, seat: Seat, frame: Frame) -> Disabled:
+    edges, tools = seat.edges.items(), seat.tools.items()
+    return Disabled(
+        tuple([n for n, e in edges if not await _enabled(turn, frame, e.target.member.enabled)]),
+        tuple([n for n, tool in tools if not await _enabled(turn, frame, tool.enabled)]),
+    )
 
 
 async def check_call(
@@ -33,9 +40,9 @@ async def check_call(
     """A model's call as the log will hold it. If the user's code raises, the call is refused."""
     call = None
     try:
-        call, bound = menu.read(id, written)
+        call, values = menu.read(id, written)
         if call.problem is None and call.kind == "tool":
-            return await _check_tool(turn, frame, menu, call, bound)
+            return await _check_tool(turn, frame, menu.tools[call.name], call, values)
         if call.problem is None and call.kind == "transfer":
             return await _check_transfer(turn, frame, call, menu.edges.get)
     except Exception as error:
@@ -64,40 +71,88 @@ async def check_tool_transfer(
         return _refused(call, error)
 
 
-async def _check_tool(
-    turn: TurnContext, frame: Frame, menu: Menu, call: Call, bound: dict[str, Any]
+async def check_step(turn: TurnContext, frame: Frame, call: Call) -> StepChecked:
+    tool = turn.config.team.tools_of(frame.agent)[call.name]
+    try:
+        return StepChecked(frame.id, await _check_tool(turn, frame, tool, call, {}))
+    except Exception as error:
+        return StepChecked(frame.id, _refused(call, error))
+
+
+async def check_edit(
+    turn: TurnContext, frame: Frame, tool: Tool[..., Any], call: Call, arguments: dict[str, Any]
 ) -> Call:
-    tool = menu.tools[call.name]
-    for hook in turn.config.hooks.before_tool:
-        given = parse_object(to_json(call.effective).decode())
-        changed = await resolved(hook(turn.context(frame, call.id), call.name, given))
-        if changed is not None:
-            again, bound = menu.read(call.id, ToolCall(call.name, to_json(changed).decode()))
-            call = call.model_copy(update={"changed": again.effective, "problem": again.problem})
-            if call.problem:
-                return call
+    """`call` with an approver's arguments, as validation and the hooks leave it."""
+    try:
+        call, values = _revised(tool, call, arguments)
+        if not call.problem:
+            call, values = await _before_tool(turn, frame, tool, call, values)
+    except Exception as error:
+        return _refused(call, error)
+    if not call.problem:
+        turn.conversation.keep_arguments(call, values)
+    return call
+
+
+async def _check_tool(
+    turn: TurnContext, frame: Frame, tool: Tool[..., Any], call: Call, values: dict[str, Any]
+) -> Call:
+    if turn.config.hooks_of(frame.agent).before_tool:
+        call, values = await _before_tool(turn, frame, tool, call, values)
+        if call.problem:
+            return call
+    turn.conversation.keep_arguments(call, values)
     gated = tool.approval
     if callable(gated):
-        if tool.context_parameter:
-            bound[tool.context_parameter] = turn.context(frame, call.id)
         try:
-            gated = bool(await resolved(gated(**_accepted(gated, bound))))
+            given = _accepted(gated, tool, values, turn.context(frame, call.id))
+            gated = bool(await resolved(gated(**given)))
         except Exception:
             logger.exception("approval= of %r raised, so the call needs approval.", call.name)
             gated = True
     return call.model_copy(update={"gated": True}) if gated else call
 
 
+async def _before_tool(
+    turn: TurnContext, frame: Frame, tool: Tool[..., Any], call: Call, values: dict[str, Any]
+) -> tuple[Call, dict[str, Any]]:
+    for hook in turn.config.hooks_of(frame.agent).before_tool:
+        given = from_json(to_json(call.effective))
+        changed = await resolved(hook(turn.context(frame, call.id), call.name, given))
+        if changed is not None and not frame.position.step:
+            call, values = _revised(tool, call, changed)
+            if call.problem:
+                break
+    return call, values
+
+
+def _revised(tool: Tool[..., Any], call: Call, arguments: object) -> tuple[Call, dict[str, Any]]:
+    """`call` with other arguments, and its tool's values. A mistake becomes its `problem`."""
+    try:
+        written, valid = revise(tool, call, parse_object(to_json(arguments).decode()))
+    except ValueError as error:
+        problem = f"Bad arguments for {call.name}: {explain(error)}"
+        return call.model_copy(update={"problem": problem}), {}
+    return validated(call.model_copy(update={"rewritten": freeze(written)}), valid), valid.values
+
+
 async def _check_transfer(
     turn: TurnContext, frame: Frame, call: Call, find: Callable[[str], Edge | None]
 ) -> Call:
-    for hook in turn.config.hooks.before_transfer:
-        changed = await resolved(hook(turn.context(frame, call.id), call.target, call.value))
-        if changed is not None and not call.problem:
-            arguments = {**call.effective, "task": None, **_transfer_arguments(changed)}
-            call = call.model_copy(update={"changed": freeze(arguments)})
-            call = await _along(turn, frame, call, find(arguments["agent_name"]), arguments)
-    return call
+    hooks = turn.config.hooks_of(frame.agent).before_transfer
+    if not hooks:
+        return call
+    ctx = turn.context(frame, call.id, writable=True)
+    try:
+        for hook in hooks:
+            changed = await resolved(hook(ctx, call.target, call.value))
+            if changed is not None and not call.problem:
+                arguments = {**call.effective, "task": None, **_transfer_arguments(changed)}
+                call = call.model_copy(update={"changed": freeze(arguments)})
+                call = await _along(turn, frame, call, find(arguments["agent_name"]), arguments)
+    finally:
+        writes = take_changes(ctx)
+    return call.model_copy(update={"writes": writes}) if writes else call
 
 
 async def _along(
@@ -105,7 +160,7 @@ async def _along(
 ) -> Call:
     """`call`, aimed by code along `edge`."""
     update: dict[str, Any]
-    if edge is None or not await _enabled(turn, frame, edge):
+    if edge is None or not await _enabled(turn, frame, edge.target.member.enabled):
         update = {"problem": f"{arguments['agent_name']} is not available here."}
     else:
         try:
@@ -115,8 +170,9 @@ async def _along(
     return call.model_copy(update=update)
 
 
-async def _enabled(turn: TurnContext, frame: Frame, edge: Edge) -> bool:
-    enabled = edge.target.member.enabled
+async def _enabled(
+    turn: TurnContext, frame: Frame, enabled: Callable[[Any], object] | None
+) -> bool:
     referee = turn.config.team.referee
     return enabled is None or bool(await resolved(referee.enabled(enabled, turn.context(frame))))
 
@@ -127,12 +183,17 @@ def _transfer_arguments(reply: Reply) -> dict[str, Any]:
     return parse_object(reply.calls[0].arguments)
 
 
-def _accepted(function: Callable[..., object], arguments: dict[str, Any]) -> dict[str, Any]:
-    """Those of `arguments` that `function` has a parameter for."""
-    parameters = inspect.signature(function).parameters
+def _accepted(
+    approval: Callable[..., object], tool: Tool[..., Any], values: dict[str, Any], ctx: object
+) -> dict[str, Any]:
+    """What an `approval` function is passed: those of the arguments, and `ctx`, that it takes."""
+    parameters = inspect.signature(approval).parameters
+    given = {"ctx": ctx, **values} if "ctx" in parameters else dict(values)
+    if tool.context_parameter:
+        given[tool.context_parameter] = ctx
     if any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
-        return arguments
-    return {name: value for name, value in arguments.items() if name in parameters}
+        return given
+    return {name: value for name, value in given.items() if name in parameters}
 
 
 def _refused(call: Call, error: Exception) -> Call:

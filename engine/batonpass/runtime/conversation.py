@@ -2,8 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from batonpass.core.log.events import Approval, Event, TurnStatus
+from batonpass.core.errors import DataError
+from batonpass.core.log.events import Approval, Call, Event, TurnStatus
+from batonpass.core.log.writes import StoredData
 from batonpass.core.machine.fold import apply, initial
 from batonpass.core.machine.state import State
 from batonpass.core.team.compiled import CompiledTeam
@@ -17,7 +20,8 @@ class ConversationState:
 
     `owner` gets the next message, and is a person if `with_human`. `status` is that of the last
     turn, or None while one is `running` or has crashed. `active` holds the leaf of each open
-    branch, and `approvals` what awaits a decision.
+    branch, and `approvals` what awaits a decision. `data` is the conversation's data; it is None if
+    the runner has none, or if what is stored no longer fits its model.
     """
 
     owner: str
@@ -27,9 +31,17 @@ class ConversationState:
     running: bool
     active: tuple[str, ...]
     approvals: tuple[Approval, ...]
+    data: Any = None
 
 
-def snapshot(state: State) -> ConversationState:
+def typed_data(team: CompiledTeam, stored: StoredData) -> Any:
+    try:
+        return team.data and team.data.read(stored)
+    except DataError:
+        return None
+
+
+def snapshot(team: CompiledTeam, state: State) -> ConversationState:
     return ConversationState(
         owner=state.owner,
         with_human=state.human,
@@ -38,6 +50,7 @@ def snapshot(state: State) -> ConversationState:
         running=state.status == "running",
         active=tuple(frame.agent for frame in state.frames.values() if not frame.children),
         approvals=tuple(waiting.approval for waiting in state.awaiting()),
+        data=typed_data(team, state.data),
     )
 
 
@@ -61,8 +74,18 @@ class Conversation:
         self.state = initial(self._team)
         self.views = Views()
         self.born = 0.0
+        self._arguments: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {}
         self.turn_events: list[Event] = []
         self.turn_starts: dict[str, int] = {}  # by message id, the seq that its turn began at
+
+    def keep_arguments(self, call: Call, values: dict[str, Any]) -> None:
+        """Keep the values that `call` validated to, so that its validators need not run again."""
+        self._arguments[call.id] = (call.effective, values)
+
+    def take_arguments(self, call: Call) -> dict[str, Any] | None:
+        """They may be those of an edit that was refused, or of a reply that was never stored."""
+        json, values = self._arguments.pop(call.id, (None, None))
+        return values if json is call.effective else None
 
     def extend(self, events: Sequence[Event], state: State) -> None:
         """Take in `events`, which are stored and lead to `state`."""
@@ -79,6 +102,8 @@ class Conversation:
 
     def rest(self) -> None:
         """Many conversations end after one turn, and views that short are cheap to build again."""
+        if not self.state.frames:
+            self._arguments.clear()
         if self.state.turn == 1:
             self.views = Views()
             self.views.add(*self.turn_events)

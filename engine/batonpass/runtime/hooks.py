@@ -25,6 +25,7 @@ class Chain:
         self.watch = BlockingWatch()
         for hook in self._hooks:
             check_hooks(hook)
+        self.before_turn = self._overrides("before_turn")
         self.before_model = self._overrides("before_model")
         self.after_model = self._overrides("after_model")
         self.before_tool = self._overrides("before_tool")

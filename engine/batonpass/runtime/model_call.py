@@ -9,16 +9,17 @@ from batonpass.core.errors import BatonpassError, ModelError
 from batonpass.core.fences import unfenced
 from batonpass.core.log.records import Native, Tokens
 from batonpass.core.machine import effects as fx
-from batonpass.core.machine.menu import MAX_CALLS, Menu, call_id, menu_for
-from batonpass.core.machine.state import Frame
+from batonpass.core.machine.menu import MAX_CALLS, NONE_DISABLED, Menu, menu_for
+from batonpass.core.machine.state import Frame, call_id
 from batonpass.core.messages import Message, Reply, Request
 from batonpass.core.team.agent import Agent
 from batonpass.core.team.context import Summary
 from batonpass.core.team.hooks import Refuse
-from batonpass.core.text import MAX_MESSAGE, MAX_REPLY, clean, clip, explain
+from batonpass.core.text import MAX_MESSAGE, MAX_REPLY, clean, clip
 from batonpass.models.errors import ContextOverflow, MalformedCall
-from batonpass.runtime.asking import ask, before_model, checked_reply, described
-from batonpass.runtime.call_checks import check_call, disabled_targets
+from batonpass.runtime.answers import after_model, output_problem, refusal_note
+from batonpass.runtime.asking import ask, before_model, described
+from batonpass.runtime.call_checks import check_call, find_disabled
 from batonpass.runtime.hooks import resolved
 from batonpass.runtime.publishing import reasoning_streamer, streamer
 from batonpass.runtime.requests import RequestBuilder, system_text
@@ -34,7 +35,7 @@ async def call_model(turn: TurnContext, frame: Frame) -> fx.EffectResult:
     bill: fx.Bill = {}
     assert agent
     try:
-        disabled = await disabled_targets(turn, seat, frame) if team.conditional else ()
+        disabled = await find_disabled(turn, seat, frame) if team.conditional else NONE_DISABLED
         menu = menu_for(seat, frame, disabled)
         system = await _system(turn, agent, frame)
         requests = RequestBuilder(turn.conversation, agent, frame, menu, system)
@@ -84,7 +85,8 @@ async def _answer(
     bill: fx.Bill,
     on_text: Callable[[str], None] | None,
 ) -> fx.ModelAnswered:
-    guards, sent = turn.config.hooks.after_model, False
+    hooks = turn.config.hooks_of(agent.name)
+    guards, sent = hooks.after_model, False
 
     def live(text: str) -> None:
         nonlocal sent
@@ -93,7 +95,7 @@ async def _answer(
             on_text(text)
 
     model, reply = turn.config.models[agent.name], None
-    if turn.config.hooks.before_model:
+    if hooks.before_model:
         request, reply = await before_model(turn, frame, request)
     if turn.reasoning and turn.publish and not guards:
         request = replace(request, on_reasoning=reasoning_streamer(turn, frame, turn.publish))
@@ -104,23 +106,18 @@ async def _answer(
             reply = await ask(turn, model, request, bill, live if on_text and not guards else None)
         except MalformedCall as error:
             return fx.ModelAnswered(frame.id, bill, fault="invalid", problem=error.problem)
-        if turn.config.hooks.before_model:
+        if hooks.before_model:
             offered = menu.offering(request.tools, request.targets)
             menus = {written.name: offered for written in reply.calls}
     else:
         bill.update({"model": model.name, "usage": Tokens(input=0, output=0), "cost": 0.0})
     _check_size(reply)
     try:
-        for hook in guards:
-            changed = await resolved(hook(turn.context(frame), reply))
-            if changed is not None and changed != reply:
-                # A provider's state holds the old words, so it must not be replayed.
-                changed = checked_reply(changed, "after_model")
-                reply = Reply(changed.text, changed.calls)
-                _check_size(reply)
+        if guards:
+            reply = await after_model(turn, frame, reply)
+            _check_size(reply)
     except Refuse as refusal:
-        problem = clip(f"Your reply was refused: {refusal}")
-        return fx.ModelAnswered(frame.id, bill, fault="refused", problem=problem)
+        return fx.ModelAnswered(frame.id, bill, fault="refused", problem=refusal_note(refusal))
     if not sent:
         live(reply.text)
 
@@ -128,13 +125,10 @@ async def _answer(
     for index, written in enumerate(reply.calls):
         id = call_id(frame.model_call_seq, index)
         answer.calls += (await check_call(turn, frame, menus.get(written.name, menu), id, written),)
-    if agent.output and not reply.calls and answer.text.strip():
+    if agent.output is not None and not reply.calls and answer.text.strip():
         answer.text = unfenced(answer.text)
-        try:
-            agent.output.model_validate_json(answer.text)
-        except ValueError as error:
-            answer.fault = "invalid"
-            answer.problem = f"Answer with only JSON that fits the schema. {explain(error)}"
+        if problem := output_problem(agent, answer.text):
+            answer.fault, answer.problem = "invalid", problem
     return answer
 
 

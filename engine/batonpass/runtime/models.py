@@ -7,6 +7,7 @@ from batonpass.core.messages import Model
 from batonpass.core.team.agent import check_model
 from batonpass.core.team.compiled import CompiledTeam
 from batonpass.core.team.context import Summary
+from batonpass.core.team.steps import CodeStep
 from batonpass.models.pydantic_ai import PydanticAIModel
 
 
@@ -23,6 +24,8 @@ def choose_models(
     named = cache(lambda name: as_model("Summary", name))
     models, summarisers = {}, {}
     for name, agent in team.agents.items():
+        if isinstance(agent, CodeStep):
+            continue
         if (model := default if agent.model is None else agent.model) is None:
             raise TeamError(f"Agent {name!r} has no model. Pass model= to it or to the Runner.")
         models[name] = named(model) if isinstance(model, str) else model

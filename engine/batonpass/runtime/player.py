@@ -60,15 +60,23 @@ class Player:
             try:
                 if message_id is not None and message_id in conversation.turn_starts:
                     if events := await self._ended_turn(conversation, message_id, publish):
-                        return result_of(self.config.team, id, events), None
+                        return await self.past_result(id, events), None
                     command, message_id = Resume(), None  # Its turn crashed, so has no result yet.
                 if deps is None and self.config.deps_factory:
                     deps = await resolved(self.config.deps_factory(id))
                 turn = TurnContext(self.config, conversation, deps, publish, reasoning=reasoning)
                 await Turn(turn, self.store, lease).play(command, message_id, scope)
-                return result_of(self.config.team, id, conversation.turn_events), turn.cause
+                events, data = conversation.turn_events, conversation.state.data
+                return result_of(self.config.team, id, events, data), turn.cause
             finally:
                 self._keep(conversation)
+
+    async def past_result(self, id: str, events: list[Event]) -> Result:
+        """The result of a stored turn, with the data as that turn left it."""
+        team, state = self.config.team, State()
+        if team.data:
+            state = apply(state, *(await self.store.read(id))[: events[-1].seq])
+        return result_of(team, id, events, state.data)
 
     async def _ended_turn(
         self, conversation: Conversation, message_id: str, publish: Callable[[Event], None] | None

@@ -9,7 +9,6 @@ import anyio
 from batonpass.core.log import events as ev
 from batonpass.core.machine.state import Frame
 from batonpass.core.machine.streaming import speaks
-from batonpass.core.team.tools import ToolContext
 from batonpass.core.text import clean
 from batonpass.runtime.turn_context import TurnContext, logger
 
@@ -72,9 +71,9 @@ def relay(
 
 async def observe(turn: TurnContext, events: Sequence[ev.Event]) -> None:
     """A hook cannot break the turn, and a cancellation cannot make it miss an event."""
-    hooks = turn.config.hooks
     for event in events:
-        context = ToolContext(turn.deps, turn.conversation.id, event.agent)
+        hooks = turn.config.hooks_of(event.agent)
+        context = turn.context_for(event.agent, turn.conversation.state.data)
         for hook in hooks.on_event + (hooks.after_transfer if event.type == "transferred" else []):
             try:
                 if inspect.isawaitable(waiting := hook(context, event)):

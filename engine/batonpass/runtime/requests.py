@@ -1,9 +1,9 @@
 """Builds what a model is sent. The inspector rebuilds old requests with the same class."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
+from typing import Any
 
-from pydantic import BaseModel
 from pydantic_core import to_json
 
 from batonpass.core.machine.menu import Menu
@@ -11,7 +11,7 @@ from batonpass.core.machine.state import Frame
 from batonpass.core.messages import Message, Request
 from batonpass.core.team.agent import Agent
 from batonpass.core.team.context import Summary
-from batonpass.core.team.signature import schema_of
+from batonpass.core.team.output import output_schema
 from batonpass.runtime.conversation import Conversation
 from batonpass.views import fitting
 
@@ -22,7 +22,7 @@ LEAST_ROOM = 400
 
 
 def system_text(agent: Agent, instructions: str) -> str:
-    if agent.output:
+    if agent.output is not None:
         return f"{instructions}\n\n{_output_instructions(agent.output)}".strip()
     return instructions
 
@@ -89,7 +89,10 @@ def _room(tokens: int, taken: int) -> int:
     return max(tokens * CHARACTERS_PER_TOKEN - taken, LEAST_ROOM)
 
 
-@cache
-def _output_instructions(output: type[BaseModel]) -> str:
-    schema = to_json(schema_of(output)).decode()
-    return f"Your final answer must be only a JSON object that fits this schema:\n{schema}"
+@lru_cache(1024)
+def _output_instructions(output: Any) -> str:
+    schema = output_schema(output)
+    what = "a JSON object" if schema.get("type") == "object" else "JSON"
+    return (
+        f"Your final answer must be only {what} that fits this schema:\n{to_json(schema).decode()}"
+    )

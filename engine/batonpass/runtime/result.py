@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from pydantic import BaseModel
-
 from batonpass.core.errors import BatonpassError
 from batonpass.core.log import events as ev
 from batonpass.core.log.nesting import Nesting
+from batonpass.core.log.writes import StoredData
 from batonpass.core.notebook import Drawable
 from batonpass.core.team.compiled import CompiledTeam
+from batonpass.runtime.conversation import typed_data
 
 
 @dataclass(frozen=True, slots=True)
@@ -101,18 +101,19 @@ class Result(Drawable):
     """One turn: how it ended, what the user was told, and who gets the next message.
 
     `output` is the reply as its author's `output` type. `reason` says why a turn that is
-    `stopped`, `failed` or `cancelled` ended.
+    `stopped`, `failed` or `cancelled` ended. `data` is the conversation's data after the turn.
     """
 
     status: ev.TurnStatus
     reason: str | None
     reply: str | None
-    output: BaseModel | None
+    output: Any
     replied_by: str | None
     owner: str
     conversation: str
     approvals: Sequence[ev.Approval]
     events: Sequence[ev.Event] = field(repr=False)
+    data: Any = field(default=None, repr=False)
 
     @cached_property
     def usage(self) -> Usage:
@@ -125,14 +126,16 @@ class Result(Drawable):
         return " → ".join(trace_of(self.events))
 
 
-def result_of(team: CompiledTeam, conversation: str, events: list[ev.Event]) -> Result:
+def result_of(
+    team: CompiledTeam, conversation: str, events: list[ev.Event], data: StoredData
+) -> Result:
     ended = events[-1]
     assert ended.type == "turn_ended"
     reply = replied_by = output = None
     for event in reversed(events):
         if event.type == "replied" or event.type == "human_replied":
             reply, replied_by = event.text, event.agent
-            if event.type == "replied" and not event.call:
+            if event.type == "replied" and event.frame and not (event.call or event.plain_text):
                 output = team.output(event.author, event.text)
             break
     return Result(
@@ -145,6 +148,7 @@ def result_of(team: CompiledTeam, conversation: str, events: list[ev.Event]) -> 
         conversation=conversation,
         approvals=list(ended.approvals),
         events=list(events),
+        data=typed_data(team, data),
     )
 
 

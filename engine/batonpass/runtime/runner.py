@@ -6,9 +6,10 @@ import inspect
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import chain
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import anyio
+from pydantic import BaseModel
 
 from batonpass.core.errors import TeamError
 from batonpass.core.log.commands import Command
@@ -18,11 +19,14 @@ from batonpass.core.messages import Model
 from batonpass.core.notebook import Drawable
 from batonpass.core.team.agent import Agent
 from batonpass.core.team.compiled import CompiledTeam
+from batonpass.core.team.data import DataModel
 from batonpass.core.team.hooks import Hooks
 from batonpass.core.team.limits import Limits, Price
 from batonpass.core.team.pattern import Pattern
+from batonpass.core.team.referee import Referee
 from batonpass.core.team.rules import Rule
 from batonpass.core.team.signature import takes
+from batonpass.core.team.steps import as_step
 from batonpass.models.fallback import may_answer, provider_of
 from batonpass.runtime.conversation import ConversationState, snapshot
 from batonpass.runtime.hooks import Chain
@@ -42,7 +46,7 @@ class Runner(Drawable):
     """Runs a team's conversations.
 
     Args:
-        team: An agent or a pattern.
+        team: An agent, a pattern or a step.
         model: The model of every agent that has none of its own. `"anthropic:NAME"`,
             `"google:NAME"` and `"bedrock:NAME"` stand for a `PydanticAIModel`.
         store: Where logs are kept; in memory by default.
@@ -54,11 +58,12 @@ class Runner(Drawable):
         approval_expiry: Seconds after which an undecided approval is void.
         cache_size: How many idle conversations stay in memory; others are read again.
         tool_threads: How many sync tools run at once, over all conversations; others wait.
+        data: A pydantic model, with a default for every field, of each conversation's data.
     """
 
     def __init__(
         self,
-        team: Agent | Pattern,
+        team: Agent | Pattern | Callable[..., Any],
         *,
         model: Model | str | None = None,
         store: Store | None = None,
@@ -70,8 +75,10 @@ class Runner(Drawable):
         approval_expiry: float | None = None,
         cache_size: int = 1000,
         tool_threads: int = TOOL_THREADS,
+        data: type[BaseModel] | None = None,
     ) -> None:
-        self.team = team
+        self.team = cast(Agent | Pattern, team if isinstance(team, Pattern) else as_step(team))
+        self.data = data
         self.model = None if model is None else as_model("Runner", model)
         self.store: Store = MemoryStore() if store is None else store
         self.limits = limits or Limits()
@@ -172,7 +179,8 @@ class Runner(Drawable):
 
     async def state(self, conversation: str) -> ConversationState:
         """Who owns the conversation, and what it waits for."""
-        return snapshot(await self._player.state(checked_id(conversation)))
+        state = await self._player.state(checked_id(conversation))
+        return snapshot(self._player.config.team, state)
 
     async def cancel(self, conversation: str) -> bool:
         """Cancel the running turn, in whichever process. Returns whether there was one."""
@@ -184,7 +192,8 @@ class Runner(Drawable):
         await self.store.aclose()
 
     def _new_player(self) -> Player:
-        team = CompiledTeam(self.team, self.limits, self.rules, self.approval_expiry)
+        data = None if self.data is None else DataModel(self.data)
+        team = CompiledTeam(self.team, self.limits, self.rules, self.approval_expiry, data)
         models, summarisers = choose_models(team, self.model)
         config = RunnerConfig(
             team=team,
@@ -194,7 +203,14 @@ class Runner(Drawable):
             hooks=Chain(self.hooks),
             deps_factory=self.deps_factory,
             threads=ThreadLimit(self.tool_threads),
+            # The runner's hooks come last, so that an agent's own cannot undo their checks.
+            agent_hooks={
+                name: Chain([*agent.hooks, *self.hooks])
+                for name, agent in team.agents.items()
+                if agent.hooks
+            },
         )
+        team.referee = Referee(tool_hooks=config.has_hook("before_tool"))
         _check_prices(config)
         return Player(config, self.store, self.cache_size)
 

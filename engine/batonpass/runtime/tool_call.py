@@ -2,11 +2,11 @@
 
 import inspect
 from collections.abc import AsyncIterable, Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import anyio
-from pydantic_core import to_json
 
 from batonpass.core.errors import OutcomeUnknown, ToolError
 from batonpass.core.log.events import Call
@@ -14,14 +14,22 @@ from batonpass.core.machine.draft import UNKNOWN
 from batonpass.core.machine.effects import ToolReturned
 from batonpass.core.machine.state import Frame
 from batonpass.core.messages import Reply
+from batonpass.core.team.arguments import restore
 from batonpass.core.team.hooks import Refuse
+from batonpass.core.team.steps import CodeStep
+from batonpass.core.team.tool_context import ToolContext, take_changes
 from batonpass.core.team.tools import Tool
-from batonpass.core.text import clip
+from batonpass.core.text import MAX_MESSAGE, MAX_RESULT, clip, explain
+from batonpass.runtime.answers import final_answer
 from batonpass.runtime.call_checks import check_tool_transfer
 from batonpass.runtime.hooks import resolved
+from batonpass.runtime.progress import Progress
 from batonpass.runtime.threads import Start, in_thread
-from batonpass.runtime.tool_results import Converted, convert, convert_async
+from batonpass.runtime.tool_results import Converted, convert, convert_async, convert_step_value
 from batonpass.runtime.turn_context import TurnContext, is_failure, logger
+
+# The most characters of a result that are stored for the rules alone.
+MAX_ORIGINAL = 10_000_000
 
 
 async def call_tool(turn: TurnContext, frame: Frame, call: Call) -> ToolReturned:
@@ -35,19 +43,33 @@ async def call_tool(turn: TurnContext, frame: Frame, call: Call) -> ToolReturned
             await _run(turn, frame, tool, call, report, timer)
         if timer.cancelled_caught:
             report.result = f"Timed out after {tool.timeout:g} s. {UNKNOWN}"
+    await review_result(turn, frame, tool, report)
+    return report
+
+
+async def review_result(
+    turn: TurnContext, frame: Frame, tool: Tool[..., Any], report: ToolReturned
+) -> None:
+    """Let the hooks and the size limit have their say, and judge a final tool's answer."""
+    own, took_effect = report.result, report.status in ("ok", "transferred")
     try:
-        for hook in turn.config.hooks.after_tool:
-            changed = await resolved(hook(turn.context(frame, call.id), call.name, report.result))
+        for hook in turn.config.hooks_of(frame.agent).after_tool:
+            changed = await resolved(
+                hook(turn.context(frame, report.call), tool.name, report.result)
+            )
             report.result = report.result if changed is None else str(changed)
     except Exception as error:
         if not isinstance(error, Refuse):
-            logger.exception("A hook raised after %r, so its result is withheld.", call.name)
+            logger.exception("A hook raised after %r, so its result is withheld.", tool.name)
         why = error if isinstance(error, Refuse) else "it could not be checked"
         report.result = f"The tool ran, but its result is withheld: {why}"
         report.status, report.transfer = "unknown" if report.status == "unknown" else "error", None
         report.attachments = ()
-    report.result = clip(report.result)
-    return report
+    report.result = clip(report.result, MAX_MESSAGE if frame.position.step else MAX_RESULT)
+    if took_effect and report.result != own and turn.config.team.rules.keeps_result(tool.name):
+        report.original = clip(own, MAX_ORIGINAL)
+    if tool.final and report.status == "ok":
+        report.final = await final_answer(turn, frame, report.result)
 
 
 async def _run(
@@ -58,20 +80,29 @@ async def _run(
     report: ToolReturned,
     timer: anyio.CancelScope | None,
 ) -> None:
+    ctx = _context(turn, frame, call) if tool.context_parameter else None
+    agent = turn.config.team.agents[frame.agent]
+    to_text = partial(convert_step_value, agent) if isinstance(agent, CodeStep) else convert
     try:
-        value = await _invoke(turn, frame, tool, call, timer)
+        function = partial(tool.function, **_arguments(turn, tool, call, ctx))
+        if tool._is_async:
+            _start_timer(timer, tool)
+            value = await function()
+        else:
+            value = await _in_thread(turn, tool, call, timer, function, to_text)
         # Else a forgotten `await` would pass for a success, and could satisfy a rule.
         while not isinstance(value, str) and inspect.isawaitable(value):
             value = await value
         if isinstance(value, Reply):
             report.transfer = await check_tool_transfer(turn, frame, tool, call, value)
             report.status, report.result = "transferred", f"Transfer to {report.transfer.target}."
-            return
-        if isinstance(value, AsyncIterable):
-            value = await convert_async(value)
-        elif not isinstance(value, Converted):
-            value = convert(value)
-        report.status, report.result, report.attachments = "ok", value.text, value.attachments
+        else:
+            if isinstance(value, AsyncIterable):
+                value = await convert_async(value)
+            elif not isinstance(value, Converted):
+                value = to_text(value)
+            report.status, report.result, report.attachments = "ok", value.text, value.attachments
+            report.plain_text = value.plain_text
     except OutcomeUnknown as error:
         report.result = str(error)
     except ToolError as error:
@@ -81,28 +112,43 @@ async def _run(
             raise
         logger.exception("Tool %r of %r failed.", call.name, frame.agent)
         report.status, report.result = "error", "The tool failed."
+    finally:
+        changes = take_changes(ctx) if ctx else ()
+    if report.status in ("ok", "transferred"):
+        report.changes = changes
 
 
-async def _invoke(
+def _context(turn: TurnContext, frame: Frame, call: Call) -> ToolContext[Any]:
+    ctx = turn.context(frame, call.id, writable=True)
+    return replace(ctx, _progress=Progress(turn, frame, call)) if turn.publish else ctx
+
+
+def _arguments(
+    turn: TurnContext, tool: Tool[..., Any], call: Call, ctx: ToolContext[Any] | None
+) -> dict[str, Any]:
+    values = turn.conversation.take_arguments(call)
+    if values is None:
+        try:
+            values = restore(tool, call)
+        except ValueError as error:
+            raise ToolError(f"Not run. Bad arguments for {call.name}: {explain(error)}") from None
+    return {**values, tool.context_parameter: ctx} if tool.context_parameter else values
+
+
+async def _in_thread(
     turn: TurnContext,
-    frame: Frame,
     tool: Tool[..., Any],
     call: Call,
     timer: anyio.CancelScope | None,
+    function: Callable[[], object],
+    to_text: Callable[[object], Converted],
 ) -> Any:
-    """Call the tool's function. Its timeout counts from when it has a thread, if it needs one."""
-    arguments = tool.bind(to_json(call.effective).decode())
-    if tool.context_parameter:
-        arguments[tool.context_parameter] = turn.context(frame, call.id)
-    function = partial(tool.function, **arguments)
-    if tool._is_async:
-        _start_timer(timer, tool)
-        return await function()
+    """Call a sync tool. Its timeout counts from when it has a thread."""
     start = turn.starts.get(call.id) or Start()
     try:
         async with turn.config.threads:
             _start_timer(timer, tool)
-            return await in_thread(partial(_call_and_convert, function, start))
+            return await in_thread(partial(_call_and_convert, function, start, to_text))
     finally:
         start.call_off()
 
@@ -112,8 +158,10 @@ def _start_timer(timer: anyio.CancelScope | None, tool: Tool[..., Any]) -> None:
         timer.deadline = anyio.current_time() + tool.timeout
 
 
-def _call_and_convert(function: Callable[[], object], start: Start) -> object:
+def _call_and_convert(
+    function: Callable[[], object], start: Start, to_text: Callable[[object], Converted]
+) -> object:
     """A cursor may work only in the thread that made it, and reading it may block."""
     value = function() if start.begin() else None
     needs_loop = inspect.isawaitable(value) or isinstance(value, Reply | AsyncIterable)
-    return value if needs_loop else convert(value)
+    return value if needs_loop else to_text(value)

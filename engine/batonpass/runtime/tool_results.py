@@ -15,7 +15,9 @@ from pydantic_core import PydanticSerializationError, to_json, to_jsonable_pytho
 
 from batonpass.core.errors import OutcomeUnknown, ToolError
 from batonpass.core.log.records import Attachment
-from batonpass.core.text import MAX_ATTACHMENTS, MAX_MESSAGE, clean
+from batonpass.core.team.output import read_output
+from batonpass.core.team.steps import CodeStep
+from batonpass.core.text import MAX_ATTACHMENTS, MAX_MESSAGE, clean, explain
 
 # How rows, tables and arrays give up their contents. Their `repr` leaves most of it out.
 EXPORTS = ("_asdict", "to_dict", "to_pylist", "tolist")
@@ -30,6 +32,8 @@ class Converted(NamedTuple):
     text: str
     """The result, with a short note in each attachment's place."""
     attachments: tuple[Attachment, ...] = ()
+    plain_text: bool = False
+    """Whether a step returned this as text, and not as a value."""
 
 
 class Unconvertible(Exception):
@@ -51,6 +55,24 @@ def convert(value: object) -> Converted:
     if isinstance(value, Attachment | bytes | bytearray | memoryview):
         text = str(plain)
     return Converted(text, tuple(reader.attachments))
+
+
+def convert_step_value(step: CodeStep, value: object) -> Converted:
+    """`convert`, for a step, whose value will be read back through its return type."""
+    kind = step.output
+    if value is None or type(value) is str:
+        converted = Converted(value or "", (), plain_text=kind is not None and step.returns_text)
+    else:
+        converted = convert(value.value if isinstance(value, Enum) else value)
+        try:
+            if kind is not None and kind is not Any:
+                read_output(kind, converted.text)
+        except ValueError as error:
+            why = f"it does not fit the step's return annotation ({explain(error)})."
+            raise _unreadable(Unconvertible(why)) from error
+    if len(converted.text) > MAX_MESSAGE:
+        raise _unreadable(Unconvertible(f"it is over {MAX_MESSAGE:,} characters."))
+    return converted
 
 
 async def convert_async(values: AsyncIterable[object]) -> Converted:

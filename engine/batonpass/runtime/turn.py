@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Awaitable
 from contextlib import AsyncExitStack
 
 import anyio
@@ -15,6 +16,8 @@ from batonpass.core.machine.draft import UNKNOWN
 from batonpass.core.machine.spending import seconds_left
 from batonpass.core.machine.state import pending
 from batonpass.runtime.background import to_the_end
+from batonpass.runtime.call_checks import check_step
+from batonpass.runtime.inputs import prepare
 from batonpass.runtime.model_call import call_model
 from batonpass.runtime.publishing import observe, relay
 from batonpass.runtime.threads import Start
@@ -62,7 +65,7 @@ class Turn:
     async def _loop(self, command: Command, message_id: str | None) -> None:
         try:
             async with AsyncExitStack() as stack:
-                await self._commit(command, message_id)
+                await self._commit(await prepare(self._context, command), message_id)
                 while effects := pending(self._context.conversation.state):
                     await anyio.lowlevel.checkpoint_if_cancelled()
                     await self._commit(await self._next_result(effects, stack))
@@ -70,15 +73,14 @@ class Turn:
             error = _sole(group)
             raise error from error.__cause__
 
-    async def _commit(
-        self, input: Command | fx.EffectResult, message_id: str | None = None
-    ) -> None:
+    async def _commit(self, input: fx.Input, message_id: str | None = None) -> None:
         team, state = self._context.config.team, self._context.conversation.state
         decision = decide(team, state, input, time.time(), message_id)
         if self._context.starts and (not_begun := self._call_off(decision)):
             decision = decide(team, state, input, time.time(), message_id, not_begun)
         self._appending = decision
-        await self._lease.append(decision.events)
+        if decision.events:  # The verdict on a step that must wait is not stored.
+            await self._lease.append(decision.events)
         await self._adopt(decision)
 
     def _call_off(self, decision: Decision) -> list[str]:
@@ -101,7 +103,7 @@ class Turn:
             turn.cause = decision.cause
         if turn.publish:
             relay(decision.events, turn.publish, turn.streamed)
-        if hooks.on_event or hooks.after_transfer:
+        if hooks.on_event or hooks.after_transfer or turn.config.agent_hooks:
             await observe(turn, decision.events)
         if turn.publish:
             await anyio.lowlevel.cancel_shielded_checkpoint()
@@ -145,16 +147,23 @@ class Turn:
     async def _perform(self, effect: fx.Effect) -> fx.EffectResult:
         turn, state = self._context, self._context.conversation.state
         frame = state.frames[effect.frame]
-        work = (
-            call_tool(turn, frame, frame.calls[effect.call].call)
-            if effect.call
-            else call_model(turn, frame)
-        )
+        work: Awaitable[fx.EffectResult]
+        if effect.call:
+            work = (check_step if effect.check else call_tool)(
+                turn, frame, frame.calls[effect.call].call
+            )
+        else:
+            work = call_model(turn, frame)
         left = seconds_left(turn.config.team, state, frame)
         if left is None:
             return await work
         with anyio.move_on_after(state.at + left + CLOCK_MARGIN - time.time()):
             return await work
+        if effect.check:
+            late = {"problem": "Not run: the limit on seconds was reached."}
+            return fx.StepChecked(
+                frame.id, frame.calls[effect.call or ""].call.model_copy(update=late)
+            )
         if effect.call:
             return fx.ToolReturned(frame.id, effect.call, "unknown", UNKNOWN)
         return fx.ModelErred(frame.id, {}, "the limit on seconds was reached", "stopped")

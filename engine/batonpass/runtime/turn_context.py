@@ -9,10 +9,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from batonpass.core.log import events as ev
+from batonpass.core.log.writes import StoredData
+from batonpass.core.machine.moves import outcome_of
 from batonpass.core.machine.state import Frame
 from batonpass.core.messages import Message, Model
 from batonpass.core.team.compiled import CompiledTeam
-from batonpass.core.team.tools import ToolContext
+from batonpass.core.team.data import DataView
+from batonpass.core.team.tool_context import ToolContext
 from batonpass.runtime.conversation import Conversation
 from batonpass.runtime.hooks import Chain
 from batonpass.runtime.prices import Prices
@@ -43,6 +46,15 @@ class RunnerConfig:
     threads: ThreadLimit = field(default_factory=lambda: ThreadLimit(TOOL_THREADS))
     system: dict[str, Message] = field(default_factory=dict)
     """Each agent's last instructions, kept so that a model can reuse their wire form."""
+    agent_hooks: Mapping[str, Chain] = field(default_factory=dict)
+    """For each agent with hooks of its own: those, and then the runner's."""
+
+    def hooks_of(self, agent: str) -> Chain:
+        return self.agent_hooks.get(agent, self.hooks)
+
+    def has_hook(self, name: str) -> bool:
+        """Whether any agent has a hook with that method."""
+        return any(getattr(chain, name) for chain in (self.hooks, *self.agent_hooks.values()))
 
     def all_models(self) -> list[Model]:
         """The agents' models and those that write summaries, each once."""
@@ -65,7 +77,31 @@ class TurnContext:
     starts: dict[str, Start] = field(default_factory=dict)
     """Of sync tools, by call id. A call resumed after a crash has none: it may have begun."""
 
-    def context(self, frame: Frame, call: str = "") -> ToolContext[Any]:
-        conversation = self.conversation
-        key = call and f"{conversation.born}:{call}"
-        return ToolContext(self.deps, conversation.id, frame.agent, frame.task, key)
+    def context(self, frame: Frame, call: str = "", writable: bool = False) -> ToolContext[Any]:
+        """What the user's code is given in `frame`. With a `call`, it has an idempotency key."""
+        conversation, team = self.conversation, self.config.team
+        state = conversation.state
+        # `Resume()` may do a step again as a new call, and its key must stay the same.
+        work = f"{frame.key}:{frame.agent}" if frame.position.step else call
+        return ToolContext(
+            self.deps,
+            conversation.id,
+            frame.agent,
+            frame.task,
+            _call=call and f"{conversation.born}:{work}",
+            _call_id=call,
+            user_text=state.user_text,
+            previous=frame.previous and outcome_of(team, frame.previous),
+            _data=DataView(team.data, state.data, writable) if team.data else None,
+        )
+
+    def context_for(self, agent: str, data: StoredData) -> ToolContext[Any]:
+        """What a hook is given outside any visit."""
+        model, conversation = self.config.team.data, self.conversation
+        return ToolContext(
+            self.deps,
+            conversation.id,
+            agent,
+            user_text=conversation.state.user_text,
+            _data=DataView(model, data) if model else None,
+        )

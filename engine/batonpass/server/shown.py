@@ -15,7 +15,7 @@ from batonpass.core.machine.state import Frame
 from batonpass.core.messages import Message, Request
 from batonpass.core.team.compiled import CompiledTeam
 from batonpass.core.team.hooks import Hooks
-from batonpass.core.team.tools import ToolContext
+from batonpass.core.team.tool_context import ToolContext
 from batonpass.runtime.conversation import Conversation
 from batonpass.runtime.requests import RequestBuilder, system_text
 

@@ -4,13 +4,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic_core import to_json
 
 from batonpass.core.errors import StoreError
 from batonpass.core.log.events import BaseEvent, Event, LiveEvent
 from batonpass.core.machine.fold import observe
 from batonpass.core.machine.state import State
-from batonpass.core.team.rules import Broken, Rule, checked_rules, step
+from batonpass.core.team.data import DataModel
+from batonpass.core.team.rule_set import RuleSet
+from batonpass.core.team.rules import Rule
 from batonpass.core.text import clip, explain
 from batonpass.stores.export import _Stamp
 from batonpass.stores.format import decode
@@ -31,29 +34,40 @@ class Violation:
         return f"Event {self.event.seq} ({self.event.type}) breaks {self.rule}: {self.message}."
 
 
-def audit(events: Iterable[Exported], rules: Rules) -> list[Violation]:
+def audit(
+    events: Iterable[Exported], rules: Rules, *, data: type[BaseModel] | None = None
+) -> list[Violation]:
     """Every violation of `rules` in a log, in order.
 
-    An item is an event, or its export: a dict or a line of JSON, so an open file will do. Logs
-    may follow one another, since the rules start afresh wherever `seq` is 1. Give each from its
-    start: a rule knows nothing of what came before the first item.
+    Args:
+        events: Events, or their exports: dicts or lines of JSON, so an open file will do. Logs
+            may follow one another, since the rules start afresh wherever `seq` is 1. Give each
+            from its start: a rule knows nothing of what came before the first item.
+        data: The model of the conversations' data, if a rule's test takes `data`.
     """
-    watched = as_rules(rules)
-    start = tuple(rule.start for rule in watched)
-    state, found = State(rules=start), []
-    for event in _read(events):
+    auditor = Auditor(RuleSet(as_rules(rules), None if data is None else DataModel(data)))
+    return [violation for event in _read(events) for violation in auditor.see(event)]
+
+
+class Auditor:
+    def __init__(self, rules: RuleSet) -> None:
+        self._rules = rules
+        self._state = State(rules=rules.start)
+
+    def see(self, event: Event) -> list[Violation]:
+        """The rules that `event` breaks. It did happen, so their states follow it all the same."""
         if event.seq == 1:
-            state = State(rules=start)
-        for rule, before in zip(watched, state.rules, strict=True):
-            if isinstance(verdict := step(rule, before, event), Broken):
-                found.append(Violation(rule.name, event, verdict.message))
-        observe(state, event, watched)
-    return found
+            self._state = State(rules=self._rules.start)
+        state = self._state
+        objections = self._rules.objections(state.rules, event, state.data)
+        observe(state, event, self._rules)
+        state.turn = event.turn
+        return [] if state.blocked else [Violation(o.rule, event, o.message) for o in objections]
 
 
 def as_rules(rules: Rules) -> tuple[Rule[Any], ...]:
     found = tuple(rules) if isinstance(rules, Iterable) and not isinstance(rules, str) else (rules,)
-    return checked_rules(found)
+    return RuleSet(found).rules
 
 
 def _read(items: Iterable[Exported]) -> Iterator[Event]:

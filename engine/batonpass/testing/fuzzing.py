@@ -11,8 +11,9 @@ from batonpass.core.errors import BatonpassError, ModelError, TeamError, needs_e
 from batonpass.core.messages import Reply
 from batonpass.core.team.hooks import Refuse
 from batonpass.runtime.runner import Runner, config_of
-from batonpass.testing.auditing import Rules, Violation, as_rules, audit
+from batonpass.testing.auditing import Rules, Violation, as_rules
 from batonpass.testing.invariants import violations
+from batonpass.testing.simulation.forcing import needs_stand_in
 from batonpass.testing.simulation.shrinking import Found, shrink
 from batonpass.testing.simulation.standins import Subject, as_runner
 from batonpass.testing.simulation.stepped_runner import SteppedRunner, outside_loop
@@ -74,13 +75,13 @@ def fuzz(
         raise TeamError(f"examples and steps must be 1 or more, not {examples!r} and {steps!r}.")
 
     def fault_in(stepped: SteppedRunner) -> Violation | None:
-        broken = audit(stepped.events, (*watched, *runner.rules))
+        broken = list(stepped.violations)
         faults = violations(stepped.events, stepped.requests, runner.limits)
         broken += (Violation(INVARIANTS, stepped.events[-1], fault) for fault in faults)
         return broken[0] if broken else None
 
     def rerun(history: Sequence[PlayedStep]) -> Found | None:
-        with SteppedRunner(runner, real, deps) as stepped:
+        with SteppedRunner(runner, real, deps, (*watched, *runner.rules)) as stepped:
             stepped.repeat(history)
             violation = fault_in(stepped)
         return (stepped.history, violation) if violation else None
@@ -97,10 +98,10 @@ def fuzz(
     )
     @hypothesis.given(st.data())
     def attack(data: DataObject) -> None:
-        with SteppedRunner(runner, real, deps) as stepped:
+        with SteppedRunner(runner, real, deps, (*watched, *runner.rules)) as stepped:
             for _ in range(steps):
                 step = _pick(data.draw, _possible(stepped, real, give_back_to))
-                _play(stepped, runner, step, data, tools)
+                _play(stepped, runner, _with_answers(runner, step, real, data), data, tools)
             if violation := fault_in(stepped):
                 found.append((stepped.history, violation))
                 raise _Stop
@@ -156,6 +157,31 @@ def _possible(stepped: SteppedRunner, real: Collection[str], give_back_to: bool)
     return [*usual * USUAL, *upsets, Step("crash")]
 
 
+def _with_answers(runner: Runner, step: Step, real: Collection[str], data: DataObject) -> Step:
+    """`step`, with what the user's functions say during it."""
+    from batonpass.testing.strategies import _pick
+
+    has_steps = bool(config_of(runner).team.steps)
+    if step.do == "answer" or has_steps:
+        said = _pick(data.draw, range(512))  # One draw, since each costs more than a step.
+        bits = tuple(bool(said >> bit & 1) for bit in range(7))
+        step = replace(step, gated=bits[:5], tests=bits[5:], items=((1, 2, 0, 3)[said >> 7],))
+    if forced := [rule.name for rule in runner.rules if needs_stand_in(rule, real)]:
+        step = replace(
+            step, fails=_pick(data.draw, [()] * 3 * len(forced) + [(n,) for n in forced])
+        )
+    return step
+
+
+def _edit(stepped: SteppedRunner, step: Step, data: DataObject) -> str:
+    """Other arguments for the call that `step` approves, if it is a tool's."""
+    from batonpass.testing.strategies import _call
+
+    approval = calls_of(stepped.state, step.name, "awaiting")[step.nth].approval
+    tool = approval and stepped.team.tools_of(approval.agent).get(step.name)
+    return _call(data.draw, tool.spec).arguments if tool and not tool.external else ""
+
+
 def _play(
     stepped: SteppedRunner, runner: Runner, step: Step, data: DataObject, tools: list[str]
 ) -> None:
@@ -164,7 +190,7 @@ def _play(
     reply: Reply | Exception | None = None
     if step.do == "answer":
         mishaps = ["none"] * USUAL * 2 + ["fail", "stop"]
-        mishaps += ["refuse"] * bool(config_of(runner).hooks.after_model)
+        mishaps += ["refuse"] * config_of(runner).has_hook("after_model")
         mishap = _pick(data.draw, mishaps)
         if mishap in ("fail", "stop"):
             reply = (
@@ -172,8 +198,7 @@ def _play(
             )
         else:
             reply = _reply(data.draw, stepped.waiting[step.name][step.nth][0], tools)
-            said = _pick(data.draw, range(128))  # One draw, since each costs more than a step.
-            bits = tuple(bool(said >> bit & 1) for bit in range(7))
-            gated, tests = bits[:5], bits[5:]
-            step = replace(step, gated=gated, tests=tests, refused=mishap == "refuse")
+            step = replace(step, refused=mishap == "refuse")
+    elif step.do == "approve" and _pick(data.draw, range(4)) == 3:
+        step = replace(step, arguments=_edit(stepped, step, data))
     stepped.repeat([PlayedStep(step, reply, [])])

@@ -1,6 +1,6 @@
 """The ownership invariants that hold for every team, judged from events and requests alone.
 
-This shares no code with the core on purpose: it is the second opinion.
+This shares no logic with the core on purpose: it is the second opinion.
 """
 
 from __future__ import annotations
@@ -12,8 +12,10 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
+from batonpass.core.log.events import Call
+
 if TYPE_CHECKING:
-    from batonpass.core.log.events import Call, Event, Transferred, TurnEnded
+    from batonpass.core.log.events import Event, Transferred, TurnEnded
     from batonpass.core.messages import Request
     from batonpass.core.team.limits import Limits
 
@@ -61,8 +63,17 @@ class _Control:
         self.owner: str | None = None
         self.human = False
         self.spoke: Event | None = None
+        self.blocked_turn = 0
+        self.lifted: dict[str, tuple[str, ...]] = {}
+        self.requested: dict[str, tuple[str, ...]] = {}
+        self.steps: set[int] = set()
 
     def see(self, event: Event) -> Iterator[str]:
+        if event.type == "user_message" and event.blocked:
+            self.blocked_turn = event.turn
+        if event.turn == self.blocked_turn:
+            yield from self._blocked(event)
+            return
         yield from self._who(event)
         yield from self._calls(event)
         if event.type == "transferred":
@@ -84,6 +95,28 @@ class _Control:
             if event.frame == event.seq:
                 yield from self._unfinished()
                 self.agents = {event.seq: event.agent}
+        position = getattr(event, "position", None)
+        if position and position.step and event.seq in self.agents:
+            self._open_step(event.seq)
+
+    def _open_step(self, frame: int) -> None:
+        """A step's visit opens with its one call, which no model makes."""
+        self.steps.add(frame)
+        call = Call(id=f"{frame:06x}000", name=self.agents[frame], arguments={})
+        self.calls[call.id] = (frame, call)
+
+    def _blocked(self, event: Event) -> Iterator[str]:
+        if event.type not in (
+            "user_message",
+            "replied",
+            "turn_ended",
+            "resumed",
+            "approval_decided",
+        ):
+            yield "something happened for a message that was turned away"
+        if event.type == "turn_ended" and self.owner not in (None, event.owner):
+            yield "a message that was turned away changed the owner"
+        yield from self._calls(event)
 
     def _who(self, event: Event) -> Iterator[str]:
         if event.type in ("model_called", "model_replied", "tool_started", "replied", "returned"):
@@ -93,6 +126,8 @@ class _Control:
             if self.human and event.type != "returned":
                 yield "a person holds the conversation"
         if event.type == "model_called":
+            if event.frame in self.steps:
+                yield f"{event.agent} is a step, yet a model was called for it"
             if any(frame == event.frame for frame, _ in self.calls.values()):
                 yield f"{event.agent} is asked again before all its calls have results"
             leaves = set(self.agents) - {caller for caller, _ in self.callers.values()}
@@ -109,23 +144,33 @@ class _Control:
             yield "its call already has a result, or was never made"
             return
         frame, call = self.calls[id]
-        if event.type == "approval_decided":
-            if id in self.decisions:
-                yield "the approval was decided twice"
+        if event.type == "approval_requested":
+            if self.decisions.pop(id, "approved") != "approved":
+                yield "a call that was not approved is put to a person again"
+            self.requested[id] = event.rules
+        elif event.type == "approval_decided":
+            if id in self.decisions or id not in self.requested:
+                yield "the approval was decided twice, or never requested"
             self.decisions[id] = event.decision
+            if event.decision == "approved":
+                self.lifted[id] = self.lifted.get(id, ()) + self.requested.get(id, ())
         elif event.type == "tool_started":
             if id in self.started or (frame, call.name) != (event.frame, event.tool):
                 yield f"{event.tool} started twice, or not as it was called"
             self.started.add(id)
+            if event.lifted != self.lifted.get(id, ()):
+                yield f"{event.tool} started with a rule lifted that no approval named"
         elif event.type == "tool_finished" and (id in self.started) == (event.status in NOT_RUN):
             yield f"the status {event.status} does not say whether {event.tool} started"
         if event.type in ("tool_started", "transferred") and (
-            call.problem or (call.gated and self.decisions.get(id) != "approved")
+            call.problem
+            or ((call.gated or id in self.requested) and self.decisions.get(id) != "approved")
         ):
             yield f"{call.name} went ahead though refused or not approved"
         if event.type == "tool_finished" and event.transfer:
             self.calls[id] = (frame, event.transfer)
             self.decisions.pop(id, None)
+            self.requested.pop(id, None)
         elif event.type in (
             "tool_finished",
             "returned",
@@ -185,7 +230,8 @@ def _limits(events: Sequence[Event], limits: Limits) -> Iterator[str]:
     spent: Counter[str] = Counter()
     steps: Counter[int] = Counter()
     for event in events:
-        if event.type == "user_message" or (event.type == "resumed" and event.frame == event.seq):
+        begins = event.type == "user_message" and not event.blocked
+        if begins or (event.type == "resumed" and event.frame == event.seq):
             spent.clear()
             steps.clear()
         elif event.type == "model_called":

@@ -128,7 +128,11 @@ def _opening(info: FrameInfo) -> tuple[tuple[Message, ...], str]:
         return head, str(transfer.packet.get("goal") or transfer.task or head[0].text)
     giver = transfer if transfer and transfer.task else info.scope
     head = (_task(giver) if giver else ()) or info.occasion.said
-    if transfer and transfer.kind == "branch" and info.caller:
+    if transfer and transfer.kind == "branch" and info.caller and not transfer.isolated:
         transfer = info.caller.transfer
-    handed = wording.words(f"{transfer.source} answered", transfer.answer or "") if transfer else ()
+    handed = (
+        wording.words(f"{transfer.author or transfer.source} answered", transfer.answer or "")
+        if transfer
+        else ()
+    )
     return head + handed, head[0].text if head else ""

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from batonpass.core.log import events as ev
 from batonpass.core.log.nesting import Delegations, delegations_after, will_return
+from batonpass.core.log.records import Attachment
 from batonpass.core.machine.visits import no_answer
 from batonpass.core.messages import Message
 from batonpass.views import wording
@@ -75,7 +76,7 @@ class Entry:
     def own(self) -> tuple[Message, ...]:
         # Calls are rendered on demand, since an agent that has transferred may never be back.
         if self.batch and not self._own:
-            self._own = wording.batch(self.batch.reply, self.batch.results)
+            self._own = wording.batch(self.batch.reply, self.batch.results, self.batch.attachments)
         return self._own
 
     @property
@@ -88,6 +89,11 @@ class _Batch:
     reply: ev.ModelReplied
     events: list[ev.Event]
     results: dict[str, str] = field(default_factory=dict)
+    attachments: dict[str, tuple[Attachment, ...]] = field(default_factory=dict)
+    edits: dict[str, str] = field(default_factory=dict)
+    """By call, the words that say how an approver changed its arguments."""
+    final: bool = False
+    """Whether a final tool's result has become the agent's answer."""
 
 
 class Transcript:
@@ -101,8 +107,13 @@ class Transcript:
         self._occasion = Occasion()
         self._acted: set[str] = set()  # the open delegations in which a tool has started
         self._batches: dict[str, _Batch] = {}  # by the id of each open call
+        self._blocked_turn = 0
+        self._last_visit = NOWHERE  # the root frame with which the last turn ended
+        self._step_errors: dict[int, str] = {}  # by frame
 
     def add(self, event: ev.Event) -> None:
+        if event.turn == self._blocked_turn:
+            return
         info = self.frames.get(event.frame, NOWHERE)
         said: tuple[Message, ...]
         if event.type == "model_replied" and event.cut_to:
@@ -116,20 +127,24 @@ class Transcript:
                 self.entries.append(Entry((event,), info, event.agent, own))
             case "tool_started":
                 self._acted.update([sent.call for sent in info.delegations if sent.call])
-            case "tool_finished" if event.transfer:
-                self._batches[event.call].events.append(event)
             case "tool_finished":
-                self._result(event, event.call, event.result)
+                self._tool_finished(event)
+            case "approval_decided" if event.edited:
+                self._batches[event.call].edits[event.call] = wording.edit(event.edited)
             case "transferred":
                 self._transferred(event, info)
             case "returned":
                 self._returned(event, info)
+            case "user_message" if event.blocked:
+                self._blocked_turn = event.turn
             case "user_message":
                 said = (Message("user", event.text, attachments=event.attachments),)
                 self._occasion = Occasion(said, event.seq, len(self.entries) + 1)
                 if event.position:
                     self.frames[event.seq] = info = FrameInfo(len(self.entries) + 1, self._occasion)
                 self.entries.append(Entry((event,), info, others=said, public=True, from_user=True))
+            case "resumed" if event.goes_on:
+                self.frames[event.seq] = self._last_visit
             case "resumed" if event.position:
                 self._occasion = self._occasion._replace(retried=event.seq)
                 self.frames[event.seq] = FrameInfo(len(self.entries), self._occasion)
@@ -147,14 +162,30 @@ class Transcript:
             case "summarised":
                 self.summaries.setdefault(event.agent, []).append((event, info))
             case "turn_ended" if event.position:
+                self._last_visit = info if event.frame else self._last_visit
                 self.frames.clear()
+                self._step_errors.clear()
+
+    def _tool_finished(self, event: ev.ToolFinished) -> None:
+        batch = self._batches.get(event.call)
+        if batch is None:  # It is a step's call, which no model made.
+            if event.status in ("error", "unknown"):
+                self._step_errors[event.frame] = event.result
+        elif event.transfer:
+            batch.events.append(event)
+        else:
+            if event.attachments:
+                batch.attachments[event.call] = event.attachments
+            batch.final = batch.final or bool(event.final and not event.final.fault)
+            self._result(event, event.call, event.result)
 
     def _transferred(self, event: ev.Transferred, source: FrameInfo) -> None:
         if not will_return(event):
             self._result(event, event.call, f"Transferred to {event.target}.")
         if event.answer:
-            said = wording.words(f"{event.source} answered", event.answer)
-            hidden = (event.source, *source.callers)
+            author = event.author or event.source
+            said = wording.words(f"{author} answered", event.answer)
+            hidden = (author, *source.callers)
             self.entries.append(Entry((event,), source, others=said, hidden=hidden))
         if not event.position or not event.frame:
             return
@@ -182,6 +213,10 @@ class Transcript:
         if not event.call or not info.caller:
             return  # A branch's answer is its pattern's to hand on.
         text = event.text if event.ok else no_answer(event.status, event.text)
+        if event.status == "failed" and event.frame in self._step_errors:
+            text = (
+                f"Failed: {self._step_errors[event.frame]}"  # A tool's result is fit to be shown.
+            )
         if event.call in self._acted:
             self._acted.remove(event.call)
             text += "" if event.ok else wording.MAY_HAVE_ACTED
@@ -200,10 +235,10 @@ class Transcript:
         self.entries.append(Entry((event,), info, event.agent, own, said, public=True))
 
     def _result(self, event: ev.Event, call: str | None, text: str) -> None:
-        if call is None:
+        if call is None or call not in self._batches:
             return
         batch = self._batches.pop(call)
-        batch.results[call] = text
+        batch.results[call] = batch.edits[call] + text if call in batch.edits else text
         batch.events.append(event)
         reply = batch.reply
         if len(batch.results) == len(reply.calls):
@@ -213,3 +248,5 @@ class Transcript:
                 batch.events, info, reply.agent, others=said, hidden=info.callers, batch=batch
             )
             self.entries.append(entry)
+            if batch.final:
+                self.entries.append(Entry((event,), info, reply.agent, wording.FINAL))

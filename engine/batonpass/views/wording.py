@@ -6,6 +6,7 @@ from functools import lru_cache
 from pydantic_core import to_json
 
 from batonpass.core.log import events as ev
+from batonpass.core.log.records import Attachment
 from batonpass.core.messages import Message, ToolCall
 from batonpass.core.team.tools import TOOL_NAME
 
@@ -14,6 +15,7 @@ MAY_HAVE_ACTED = (
     " Outcome unknown: it had started tool calls, which may have taken effect. Check before you "
     "have the same work done again."
 )
+FINAL = (Message("user", "[The final tool's result was given as your answer.]"),)
 GO_ON = Message("user", "[Go on.]")
 
 
@@ -59,15 +61,23 @@ def packet(event: ev.Transferred) -> tuple[Message, ...]:
     return (Message("user", f"[{event.source} has passed you this work:]\n{text}"),)
 
 
-def batch(reply: ev.ModelReplied, results: dict[str, str]) -> tuple[Message, ...]:
+def batch(
+    reply: ev.ModelReplied, results: dict[str, str], attachments: dict[str, tuple[Attachment, ...]]
+) -> tuple[Message, ...]:
     """An agent's own calls, each with its result, valid whatever the model had invented."""
     calls, answers = [], []
     for call in reply.calls:
         name = call.name if TOOL_NAME.fullmatch(call.name) else "invalid_tool_name"
         calls.append(ToolCall(name, to_json(call.arguments).decode(), call.id))
         result = results[call.id]
-        answers.append(Message("tool", result if result.strip() else "(no output)", (), call.id))
+        text, files = result if result.strip() else "(no output)", attachments.get(call.id, ())
+        answers.append(Message("tool", text, call_id=call.id, attachments=files))
     return (Message("assistant", reply.text, tuple(calls), native=reply.native), *answers)
+
+
+def edit(call: ev.Call) -> str:
+    """What goes before the result of a call whose arguments an approver changed."""
+    return f"[A person approved this with other arguments: {to_json(call.effective).decode()}]\n"
 
 
 def traffic(agent: str, messages: tuple[Message, ...]) -> tuple[Message, ...]:

@@ -17,7 +17,7 @@ from batonpass import (
     call,
     transfer,
 )
-from batonpass.core.machine.menu import menu_for
+from batonpass.core.machine.menu import Disabled, menu_for
 from batonpass.core.machine.state import Frame
 from batonpass.core.team.compiled import CompiledTeam
 from batonpass_patterns import Handoff, Router, Supervisor
@@ -157,5 +157,5 @@ def test_a_packet_inside_a_delegation_does_not_narrow_its_receiver_as_owner():
 def test_the_menus_that_a_seat_keeps_are_bounded():
     seat = CompiledTeam(A, Limits()).entry
     for n in range(600):
-        menu_for(seat, Frame(1, "a", seat.position, 0), disabled=(str(n),))
+        menu_for(seat, Frame(1, "a", seat.position, 0), Disabled((str(n),)))
     assert 0 < len(seat.menus) < 300

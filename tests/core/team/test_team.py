@@ -87,7 +87,7 @@ def starting_with(start):
         (lambda: Agent("a", tools=[lambda: 1]), "Set one with tool(name=...)"),
         (lambda: Agent("a", context=Isolated), "context takes a policy"),
         (lambda: Agent("a", context="isolated"), "context takes a policy"),
-        (lambda: Agent("a", output=dict), "output takes a pydantic model"),
+        (lambda: Agent("a", output=object()), "output takes a pydantic model"),
         (lambda: named("transfer_to_agent"), "the engine adds that one"),
         (lambda: tool(timeout=0)(nested), "timeout must be above 0"),
         (

@@ -14,7 +14,8 @@ from batonpass import Human, Limits, Member, TeamError
 from batonpass.core.machine.state import Frame, OpenCall, State
 from batonpass.rules import Broken, Rule, at_most, never_transfer, only_after, only_replies
 from batonpass.runtime.runner import config_of
-from batonpass.testing import FuzzFailure, check, checking, fuzz
+from batonpass.testing import FuzzFailure, check, fuzz
+from batonpass.testing.proof import passes
 from batonpass.testing.proof.options import Options
 from batonpass.testing.proof.replies import Replies
 from batonpass_patterns import Handoff, Loop, Parallel, RoundRobin, Router, Sequential, Supervisor
@@ -157,14 +158,14 @@ def unreduced(subject, rule, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Replies, "_distinct", lambda self: self._tools + self._mistakes[:1])
         patch.setattr(Options, "_first", lambda self, state, effects: effects)
-        made = checking.PatternProbes
+        made = passes.PatternProbes
 
         def telling_apart(*arguments):
             probes = made(*arguments)
             probes.joins = True
             return probes
 
-        patch.setattr(checking, "PatternProbes", telling_apart)
+        patch.setattr(passes, "PatternProbes", telling_apart)
         return check(subject, [disguised], max_states=2500 if SEEDS else 500)
 
 
@@ -196,11 +197,14 @@ def test_every_part_of_the_state_is_accounted_for():
     """A new field must go in `fingerprint`, or be shown not to matter, before it is listed here."""
     kept = """status owner human home frames rules position queue parent call parallel
         delegated_seq caller_level model_call_seq calls returns unread ending retries asking
-        phase by_tool approval"""
+        phase by_tool approval lifted entered_by final_call senders steps_started last_visit"""
     follows_from_those = "agent children closing delegations"
-    ids_and_text = "seq turn at id task caller_task denial"
+    ids_and_text = "seq turn at id task caller_task denial previous key user_text data"
     for_limits = """clock began model_calls transfers tool_calls tokens cost idle visits steps
         handoffs last_delegation repeats"""
     only_refuses = "narrowed"  # The widest menu is always tried.
+    # The search's referee judges a step at once, and no rule sees a turn that a hook blocked.
+    never_set = "unchecked blocked"
     known = {*f"{kept} {follows_from_those} {ids_and_text} {for_limits} {only_refuses}".split()}
+    known.update(never_set.split())
     assert {*(field.name for field in fields(State) + fields(Frame)), *OpenCall._fields} <= known

@@ -14,7 +14,7 @@ from batonpass import (
     ToolContext,
     ToolError,
 )
-from batonpass.core.machine import calls
+from batonpass.core.machine import tool_calls
 from batonpass.rules import only_after
 from batonpass.testing import FuzzFailure, ScriptedModel, Step, audit, fuzz, replay
 from batonpass.testing.strategies import commands, models
@@ -82,7 +82,7 @@ def test_real_tools_run_only_if_asked_for():
 
 
 def test_fault_in_the_engine_breaks_the_invariants(monkeypatch):
-    monkeypatch.setattr(calls, "may_spend", lambda *_: True)
+    monkeypatch.setattr(tool_calls, "may_spend", lambda *_: True)
     found = failure(runner(billing, limits=Limits(tool_calls=1)))
     assert found.violation.rule == "the ownership invariants"
 

@@ -1,8 +1,8 @@
 """What a caller can send to a conversation. Commands are data, so they cross any boundary."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from batonpass.core.errors import CommandRefused
 from batonpass.core.log.records import Attachment
@@ -12,10 +12,13 @@ from batonpass.core.text import MAX_ATTACHMENTS, MAX_MESSAGE, clean
 
 @dataclass(frozen=True, slots=True)
 class Send:
-    """A user message, with any images or files. A plain string means `Send(text)`."""
+    """A user message. A plain string means `Send(text)`."""
 
     text: str
     attachments: Sequence[Attachment] = ()
+    """Images and files."""
+    data: Mapping[str, Any] | None = None
+    """Fields of the conversation's data, to set together with the message."""
     type: Literal["send"] = field(default="send", kw_only=True, repr=False)
 
 
@@ -24,7 +27,19 @@ class Approve:
     """Let the call that approval `id` names run."""
 
     id: str
+    arguments: Mapping[str, Any] | None = None
+    """Arguments to change first. They are validated, and hooks and rules judge them again."""
     type: Literal["approve"] = field(default="approve", kw_only=True, repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """Give the external call that approval `id` names its result."""
+
+    id: str
+    value: Any
+    """The result, which must fit the tool's return annotation."""
+    type: Literal["answer"] = field(default="answer", kw_only=True, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +82,7 @@ class GiveBack:
     type: Literal["give_back"] = field(default="give_back", kw_only=True, repr=False)
 
 
-Command: TypeAlias = Send | Approve | Reject | Resume | TakeOver | HumanReply | GiveBack
+Command: TypeAlias = Send | Approve | Answer | Reject | Resume | TakeOver | HumanReply | GiveBack
 
 
 def as_command(input: str | Command) -> Command:

@@ -13,6 +13,8 @@ from pydantic import Field
 
 from batonpass.core.log.frozen import FrozenObject
 from batonpass.core.log.records import Attachment, Native, Record, Tokens
+from batonpass.core.log.withholding import Withholding
+from batonpass.core.log.writes import Write
 
 TurnStatus: TypeAlias = Literal[
     "replied", "paused", "with_human", "given_back", "stopped", "cancelled", "failed"
@@ -21,6 +23,7 @@ VisitStatus: TypeAlias = Literal["ok", "empty", "failed", "stopped", "cancelled"
 CallKind: TypeAlias = Literal["tool", "transfer", "question", "action"]
 CallStatus: TypeAlias = Literal["ok", "error", "transferred", "refused", "skipped", "unknown"]
 ApprovalDecision: TypeAlias = Literal["approved", "rejected", "void"]
+Approver: TypeAlias = Literal["operator", "user"]
 TransferKind: TypeAlias = Literal[
     "handoff", "route", "fallback", "step", "delegation", "branch", "takeover", "give_back", "reset"
 ]
@@ -37,6 +40,12 @@ class Position(Record):
     """Where a pattern itself waits for members: each member, with its task."""
     allowed: tuple[str, ...] | None = None
     """The only tools that the agent may use, where a packet narrowed them."""
+    step: bool = False
+    """Whether a step stands here, so that the visit is one tool call."""
+    concurrency: int | None = None
+    """How many of `branches` may run at once, if not all."""
+    isolated: bool = False
+    """Whether each of `branches` sees only its task."""
 
 
 class Call(Record):
@@ -53,7 +62,7 @@ class Call(Record):
     raw: str | None = None
     """The text of arguments that were no JSON object."""
     changed: FrozenObject | None = None
-    """The arguments after validation and hooks, if those changed them."""
+    """What the tool gets, where that is not `arguments`: validated, and with its defaults."""
     problem: str | None = None
     """Why the call is refused, in words for the model."""
     gated: bool = False
@@ -64,6 +73,17 @@ class Call(Record):
     """A transfer's task, a question for the user, or an action's argument."""
     packet: FrozenObject | None = None
     """A transfer's payload, for a receiver whose context is a `Packet`."""
+    rewritten: FrozenObject | None = None
+    """What was validated, if a hook or an approver gave other arguments than the model's."""
+    validated: bool = False
+    """Whether `changed` is the result of validation. In format 1 it was the input."""
+    writes: tuple[Write, ...] = ()
+    """What `before_transfer` hooks wrote. It is committed only if the transfer happens."""
+
+    @property
+    def written(self) -> dict[str, Any]:
+        """The arguments before validation."""
+        return self.arguments if self.rewritten is None else self.rewritten
 
     @property
     def effective(self) -> dict[str, Any]:
@@ -72,10 +92,10 @@ class Call(Record):
 
 
 class Approval(Record):
-    """A request for a person's decision, bound to one call and its arguments."""
+    """A request for a decision or an outside answer, bound to one call and its arguments."""
 
     id: str
-    """What `Approve` and `Reject` take."""
+    """What `Approve`, `Answer` and `Reject` take."""
     agent: str
     """Who made the call."""
     tool: str
@@ -84,9 +104,26 @@ class Approval(Record):
     """The arguments that the call would run with."""
     expires: float | None = None
     """The Unix time from which it can no longer be decided."""
+    external: bool = False
+    """Whether the tool runs outside, so that it waits for `Answer` and not for `Approve`."""
+    approver: Approver = "operator"
+    """With `user`, the conversation's own user may decide it too."""
+    rules: tuple[str, ...] = ()
+    """The rules that an approval lifts, for this call alone."""
+    why: str = ""
+    """What those rules object to."""
 
 
-class BaseEvent(Record):
+class FinalAnswer(Record):
+    """The answer that a final tool's result makes, as hooks and the agent's `output` judged it."""
+
+    text: str | None = None
+    """The answer, if it is not the result itself. With a `fault`, what the model is told of it."""
+    fault: Literal["invalid", "refused"] | None = None
+    """Set if it does not fit the agent's `output`, or a hook refused it."""
+
+
+class BaseEvent(Withholding):
     """What every event has."""
 
     seq: int
@@ -103,7 +140,21 @@ class BaseEvent(Record):
     """The caller's id for the turn. Only a turn's first event has it."""
 
 
-class UserMessage(BaseEvent):
+class WritingEvent(BaseEvent):
+    """An event with which the conversation's data can change."""
+
+    writes: tuple[Write, ...] = ()
+    """The changes that are committed with it."""
+
+
+class AnswerEvent(WritingEvent):
+    """An event that can carry an agent's or a step's answer."""
+
+    plain_text: bool = False
+    """Whether a step returned these words as text, though they could be read as a JSON value."""
+
+
+class UserMessage(WritingEvent):
     """The user wrote to `agent`."""
 
     type: Literal["user_message"] = "user_message"
@@ -113,6 +164,8 @@ class UserMessage(BaseEvent):
     """The images and files that came with them."""
     position: Position | None = None
     """Where the message opens a visit. None if it answers a question, or goes to a person."""
+    blocked: bool = False
+    """Whether a `before_turn` hook turned it away. No model and no rule sees such a turn."""
 
 
 class Resumed(BaseEvent):
@@ -121,6 +174,8 @@ class Resumed(BaseEvent):
     type: Literal["resumed"] = "resumed"
     position: Position | None = None
     """Where the agents try again. None if the open frames simply go on."""
+    goes_on: bool = False
+    """Whether that is the member with which the last turn ended, and not the first member."""
 
 
 class ModelCalled(BaseEvent):
@@ -203,10 +258,12 @@ class ToolStarted(BaseEvent):
     tool: str
     """The tool's name."""
     arguments: FrozenObject
-    """The arguments that it runs with."""
+    """What the tool gets, as JSON: validated, normalised and with its defaults."""
+    lifted: tuple[str, ...] = ()
+    """The rules that a person's approval has lifted for this call."""
 
 
-class ToolFinished(BaseEvent):
+class ToolFinished(AnswerEvent):
     """A call got its result."""
 
     type: Literal["tool_finished"] = "tool_finished"
@@ -222,6 +279,12 @@ class ToolFinished(BaseEvent):
     """The rule that refused the call, if one did."""
     transfer: Call | None = None
     """The transfer that the tool asked for, which goes on under the same id."""
+    attachments: tuple[Attachment, ...] = ()
+    """The images and files that the tool returned."""
+    final: FinalAnswer | None = None
+    """Set if the tool is final, so that its result is the agent's answer."""
+    original: str | None = None
+    """The tool's own result, if a rule needs it and a hook or the size limit changed `result`."""
 
     @property
     def ok(self) -> bool:
@@ -241,7 +304,7 @@ class Acted(BaseEvent):
     """Its argument."""
 
 
-class Transferred(BaseEvent):
+class Transferred(AnswerEvent):
     """Control moved. Unless a person got it or gave it, this opens the target's visit."""
 
     type: Literal["transferred"] = "transferred"
@@ -267,6 +330,10 @@ class Transferred(BaseEvent):
     """Whether the visit starts a context of its own."""
     parallel: bool = False
     """Whether the visit has siblings that run beside it."""
+    author: str | None = None
+    """Whose words `answer` holds, if not those of `source`."""
+    entered_by: str | None = None
+    """For a branch, the agent who passed control straight into the fork, if one did."""
 
 
 class TransferRefused(BaseEvent):
@@ -285,7 +352,7 @@ class TransferRefused(BaseEvent):
     """The rule that refused it, if one did."""
 
 
-class Returned(BaseEvent):
+class Returned(AnswerEvent):
     """Control came back to the caller."""
 
     type: Literal["returned"] = "returned"
@@ -322,6 +389,14 @@ class ApprovalRequested(BaseEvent):
     """The arguments that the call would run with."""
     expires: float | None = None
     """The Unix time from which it can no longer be decided."""
+    external: bool = False
+    """Whether the tool runs outside, so that it waits for `Answer` and not for `Approve`."""
+    approver: Approver = "operator"
+    """With `user`, the conversation's own user may decide it too."""
+    rules: tuple[str, ...] = ()
+    """The rules that an approval lifts, for this call alone."""
+    why: str = ""
+    """What those rules object to."""
 
 
 class ApprovalDecided(BaseEvent):
@@ -336,9 +411,11 @@ class ApprovalDecided(BaseEvent):
     """It is `void` if the request expired or the conversation moved on."""
     reason: str = ""
     """Why it was not approved. The model is told."""
+    edited: Call | None = None
+    """The call as it will run, if the approver changed its arguments."""
 
 
-class Replied(BaseEvent):
+class Replied(AnswerEvent):
     """`agent` replied to the user."""
 
     type: Literal["replied"] = "replied"
@@ -396,6 +473,18 @@ class ReasoningDelta(LiveEvent):
     """The next piece."""
 
 
+class ToolProgress(LiveEvent):
+    """What a running tool or step passed to `ctx.progress`."""
+
+    type: Literal["tool_progress"] = "tool_progress"
+    call: str
+    """The call's id."""
+    tool: str
+    """The tool's name."""
+    value: Any
+    """What it reported, as JSON."""
+
+
 Event: TypeAlias = Annotated[
     UserMessage
     | Resumed
@@ -416,7 +505,8 @@ Event: TypeAlias = Annotated[
     | HumanReplied
     | TurnEnded
     | ReasoningDelta
-    | TextDelta,
+    | TextDelta
+    | ToolProgress,
     Field(discriminator="type"),
 ]
 STORED_TYPES = tuple(

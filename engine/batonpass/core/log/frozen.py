@@ -40,6 +40,7 @@ def freeze(value: Any) -> Any:
 
 
 FrozenObject: TypeAlias = Annotated[dict[str, Any], AfterValidator(freeze)]
+FrozenValue: TypeAlias = Annotated[Any, AfterValidator(freeze)]
 
 
 def build(kind: Callable[P, M], /, *_: P.args, **fields: P.kwargs) -> M:

@@ -32,7 +32,14 @@ Calls
 
 A model's reply opens its calls in the frame. Each call passes through the phases in the table
 `phases.PHASES` until it has exactly one result, and the model is not asked again before all have
-one. Tools run first, and only then may a call move control.
+one. Tools run first, and only then may a call move control. A step's frame has no model: it opens
+with its one call, whose result ends the visit.
+
+Data
+----
+
+The conversation's data is the fold of the `writes` that events carry. A write rides on the event
+that caused it, such as a tool's result, so no crash can store one without the other.
 
 Settling
 --------
@@ -54,9 +61,10 @@ Where to read
 
     state, phases, fold    what is known, and how each event changes it
     effects, decide        what comes in, and the events that record it
-    commands               what each of a caller's commands does
+    commands, approvals    what each of a caller's commands does; `resuming` has `Resume()`
     draft, settle          the events so far, and what each frame does next
     menu, calls            what an agent may call, and what becomes of each call
+    admission, tool_calls  whether a call may go ahead; starting a tool and recording its result
     moves, visits          what follows when a visit ends
     transfers, forks       how a pattern's own transfers and branches are made
     spending, streaming    when a limit stops a frame, and when its text may stream

@@ -1,21 +1,21 @@
 """One reply's calls: mistakes are refused, tools run, and only then does control move."""
 
-import hashlib
-
-from pydantic_core import to_json
-
+from batonpass.core.errors import DataError
 from batonpass.core.log import events as ev
 from batonpass.core.log.frozen import build
+from batonpass.core.machine.admission import admit, refuse
 from batonpass.core.machine.draft import Draft
 from batonpass.core.machine.menu import is_open, menu_for
 from batonpass.core.machine.phases import READY
 from batonpass.core.machine.spending import may_spend, transfer_barred
 from batonpass.core.machine.state import Frame, OpenCall
+from batonpass.core.machine.tool_calls import start_tool
 from batonpass.core.machine.transfers import arrival
 from batonpass.core.team.pattern import Push
 from batonpass.core.team.seats import Edge
 
 LOST = "Not made: another call in the same reply moved control first. It remains an option."
+ANSWERED = "Not made: a final tool in the same reply gave your answer."
 
 
 def settle_calls(draft: Draft, frame: Frame) -> None:
@@ -25,17 +25,32 @@ def settle_calls(draft: Draft, frame: Frame) -> None:
     for open_call in ready:
         # A visit that runs out of its budget closes all its calls at once.
         if open_call.call.id in frame.calls:
-            if problem := _problem(draft, frame, open_call):
-                _refuse(draft, frame, open_call, problem)
-            elif open_call.call.kind == "tool":
-                _start_tool(draft, frame, open_call)
+            _settle_call(draft, frame, open_call)
     left = list(frame.calls.values())
     if frame.id not in draft.state.frames or draft.limit or "tool" in [o.call.kind for o in left]:
+        return
+    if frame.ending:  # A final tool has answered for the agent.
+        for open_call in left:
+            draft.close(frame, open_call, "skipped", ANSWERED)
         return
     # A transfer that a tool returned goes before those that the model wrote.
     for open_call in sorted(left, key=lambda open_call: not open_call.by_tool):
         if open_call.phase != "delegated" and not _move_control(draft, frame, open_call):
             return
+
+
+def _settle_call(draft: Draft, frame: Frame, open_call: OpenCall) -> None:
+    if open_call.unchecked:
+        verdict = draft.team.referee.step_verdict(draft.seat(frame).tools[frame.agent])
+        if verdict is None:
+            return
+        problem = "Refused by a hook." if verdict == "refuse" else None
+        call = open_call.call.model_copy(update={"gated": verdict == "ask", "problem": problem})
+        open_call = frame.calls[call.id] = OpenCall(call)
+    if problem := _problem(draft, frame, open_call):
+        refuse(draft, frame, open_call, problem)
+    elif open_call.call.kind == "tool":
+        start_tool(draft, frame, open_call)
 
 
 def _problem(draft: Draft, frame: Frame, open_call: OpenCall) -> str | None:
@@ -54,53 +69,6 @@ def _problem(draft: Draft, frame: Frame, open_call: OpenCall) -> str | None:
     return None if available else f"{call.target or call.name} is not available here."
 
 
-def _refuse(
-    draft: Draft, frame: Frame, open_call: OpenCall, why: str, rule: str | None = None
-) -> None:
-    if may_spend(draft, frame, "transfers" if open_call.call.kind == "transfer" else "tool_calls"):
-        draft.close(frame, open_call, "refused", why, rule)
-
-
-def _admit(
-    draft: Draft, frame: Frame, open_call: OpenCall, event: ev.Event, gated: bool = False
-) -> bool:
-    """Whether the call may go ahead as `event` now. If not, it is refused or awaits approval."""
-    if objection := draft.objection(event):
-        _refuse(draft, frame, open_call, objection.words, objection.rule)
-        return False
-    if (gated or open_call.call.gated) and open_call.phase == "new":
-        _request_approval(draft, frame, open_call.call)
-        return False
-    return True
-
-
-def _request_approval(draft: Draft, frame: Frame, call: ev.Call) -> None:
-    # The time is in the id so that one conversation's id cannot approve another's call.
-    id = hashlib.sha256(to_json([draft.at, call.id, call.name, call.effective])).hexdigest()[:12]
-    expiry = draft.team.approval_expiry
-    draft.add(
-        build(
-            ev.ApprovalRequested,
-            **draft.head(frame),
-            id=id,
-            call=call.id,
-            tool=call.name,
-            arguments=call.effective,
-            expires=None if expiry is None else draft.at + expiry,
-        )
-    )
-
-
-def _start_tool(draft: Draft, frame: Frame, open_call: OpenCall) -> None:
-    if may_spend(draft, frame, "tool_calls"):
-        call, head = open_call.call, draft.head(frame)
-        event = build(
-            ev.ToolStarted, **head, call=call.id, tool=call.name, arguments=call.effective
-        )
-        if _admit(draft, frame, open_call, event):
-            draft.add(event)
-
-
 def _move_control(draft: Draft, frame: Frame, open_call: OpenCall) -> bool:
     """Act on a transfer, a question or an action. Returns whether later calls may go beside it."""
     call = open_call.call
@@ -114,11 +82,17 @@ def _move_control(draft: Draft, frame: Frame, open_call: OpenCall) -> bool:
         return False
     if not may_spend(draft, frame, "transfers" if edge else None):
         return False
-    event = _transfer(draft, frame, call, edge) if edge else _question_or_action(draft, frame, call)
+    try:
+        event = (
+            _transfer(draft, frame, call, edge) if edge else _question_or_action(draft, frame, call)
+        )
+    except DataError as error:
+        refuse(draft, frame, open_call, f"Refused: a hook's write was dropped. {error}")
+        return False
     if event.type == "transferred" and (barred := transfer_barred(draft, frame, event)):
         draft.limit = barred
         return False
-    if not _admit(draft, frame, open_call, event, edge is not None and edge.target.member.approval):
+    if not admit(draft, frame, open_call, event, edge is not None and edge.target.member.approval):
         return False
     if len(frame.calls) > 1 and not (edge and edge.returns):
         for other in list(frame.calls.values()):
@@ -155,6 +129,7 @@ def _transfer(draft: Draft, frame: Frame, call: ev.Call, edge: Edge) -> ev.Trans
         call=call.id,
         task=call.value or inherited,
         packet=call.packet,
+        writes=draft.commit(call.writes),
         depth=edge.level,
         isolated=bool(edge.tool and position),
         parallel=edge.concurrency > 1 and any(_concurrent(draft, frame, o) for o in others),

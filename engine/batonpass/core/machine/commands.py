@@ -1,89 +1,68 @@
-"""What each command does. One that cannot be accepted raises `CommandRefused`."""
+"""What a message does, and the commands of a person who holds the conversation."""
 
-from batonpass.core.errors import CommandRefused, listed, suggest
+from collections.abc import Mapping
+
+from batonpass.core.errors import CommandRefused, DataError, suggest
 from batonpass.core.log import commands as cmd
 from batonpass.core.log import events as ev
 from batonpass.core.log.frozen import build
-from batonpass.core.machine.draft import UNKNOWN, Draft
-from batonpass.core.machine.state import Frame, WaitingCall
+from batonpass.core.log.writes import Write
+from batonpass.core.machine.draft import Draft
+from batonpass.core.machine.effects import MessageBlocked
 from batonpass.core.text import is_name
 
 
 def send(draft: Draft, message: cmd.Send) -> None:
     cmd.check_message(message)
-    _close_crashed(draft)
+    close_crashed(draft)
     state = draft.state
     asker, position = state.asker, None
     if state.human:
         head = draft.head(state.owner)
-    elif asker and not _team_changed(draft):
+    elif asker and not team_changed(draft):
         head = draft.head(asker)
     else:
-        position = _fresh_start(draft, "the user sent a new message")
+        position = fresh_start(draft, "the user sent a new message")
         head = draft.head(draft.team.seats[position.path].name, opens=True)
-    files = tuple(message.attachments)
     draft.add(
-        build(ev.UserMessage, **head, text=message.text, attachments=files, position=position)
+        build(
+            ev.UserMessage,
+            **head,
+            writes=sent_writes(draft, message),
+            text=message.text,
+            attachments=tuple(message.attachments),
+            position=position,
+        )
     )
 
 
-def decide_approval(draft: Draft, command: cmd.Approve | cmd.Reject) -> None:
-    waiting = _decidable(draft, command.id)
-    if isinstance(command, cmd.Approve):
-        draft.decide_approval(waiting, "approved", "")
+def sent_writes(draft: Draft, message: cmd.Send) -> tuple[Write, ...]:
+    if message.data is None:
+        return ()
+    if not isinstance(message.data, Mapping):
+        raise CommandRefused("A message's data must be a dict of fields and their values.")
+    if draft.team.data is None:
+        raise CommandRefused("This runner has no data to set. Pass Runner(team, data=YourModel).")
+    try:
+        return draft.commit(draft.team.data.changes("set", message.data))
+    except DataError as error:
+        raise CommandRefused(f"The message's data is refused. {error}") from None
+
+
+def block(draft: Draft, blocked: MessageBlocked) -> None:
+    """Store a message that a hook turned away, in a turn that changes nothing else."""
+    close_crashed(draft)
+    owner, message = draft.state.owner, blocked.message
+    files = tuple(message.attachments)
+    head = draft.head(owner)
+    draft.add(build(ev.UserMessage, **head, text=message.text, attachments=files, blocked=True))
+    if blocked.status == "replied":
+        draft.add(build(ev.Replied, **draft.head(owner), text=blocked.text, author=owner))
     else:
-        cmd.check_text("reason", command.reason, may_be_empty=True)
-        draft.decide_approval(waiting, "rejected", command.reason)
+        draft.end_turn(blocked.status, blocked.text)
 
 
-def _decidable(draft: Draft, id: str) -> WaitingCall:
-    waiting = {found.approval.id: found for found in draft.state.awaiting()}
-    if not isinstance(id, str) or id not in waiting:
-        raise CommandRefused(
-            f"Approval {id!r} is not pending: it is decided, void or unknown. "
-            f"Pending: {listed(waiting)}."
-        )
-    if draft.state.status == "running":
-        raise CommandRefused("The last turn crashed. Send Resume() first, then decide.")
-    if _team_changed(draft):
-        raise CommandRefused(
-            f"Approval {id!r} is void: the team has changed since it was requested. "
-            "Send a message or Resume() to go on from the entry agent."
-        )
-    if _expired(draft, waiting[id].approval):
-        raise CommandRefused(f"Approval {id!r} has expired. Send Resume() to go on.")
-    return waiting[id]
-
-
-def resume(draft: Draft) -> None:
-    state = draft.state
-    if state.status not in ("running", "paused", "failed", "stopped", "cancelled"):
-        why = f"the last turn ended {state.status!r}" if state.status else "there is no turn yet"
-        raise CommandRefused(f"There is nothing to resume: {why}. Send a message.")
-    if state.human or state.closing or (state.frames and not _team_changed(draft)):
-        draft.add(build(ev.Resumed, **draft.head(state.root or state.owner)))
-        for frame in state.frames.values():
-            _recover(draft, frame)
-        return
-    _close_crashed(draft)
-    position = _fresh_start(draft, "the team has changed")
-    name = draft.team.seats[position.path].name
-    draft.add(build(ev.Resumed, **draft.head(name, opens=True), position=position))
-
-
-def _recover(draft: Draft, frame: Frame) -> None:
-    """Close what a crash left running, unless it is safe to run again, and what has expired."""
-    for id, open_call in list(frame.calls.items()):
-        approval = open_call.approval
-        if open_call.phase == "running":
-            tool = draft.team.tools_of(frame.agent).get(open_call.call.name)
-            if tool is None or not tool.idempotent:
-                draft.close(frame, open_call, "unknown", UNKNOWN)
-        elif approval and open_call.phase == "awaiting" and _expired(draft, approval):
-            draft.decide_approval(WaitingCall(frame, id, approval), "void", "The request expired.")
-
-
-def _expired(draft: Draft, approval: ev.Approval) -> bool:
+def expired(draft: Draft, approval: ev.Approval) -> bool:
     return approval.expires is not None and draft.at >= approval.expires
 
 
@@ -92,7 +71,7 @@ def take_over(draft: Draft, person: str) -> None:
         raise CommandRefused(
             "TakeOver needs a person's name: printable, at most 200 characters, and no agent's."
         )
-    _close_crashed(draft)
+    close_crashed(draft)
     draft.unwind(draft.state.root, "cancelled", f"{person} took over the conversation")
     draft.add(_new_owner(draft, "takeover", person, None))
 
@@ -115,13 +94,19 @@ def give_back(draft: Draft, to: str | None) -> None:
             hint = suggest(to, dict.fromkeys(seat.name for seat in seats))
             raise CommandRefused(f"{to!r} is not an agent that can own the conversation. {hint}")
         position = draft.opening(seat.entry)
-    draft.add(_new_owner(draft, "give_back", team.seats[position.path].name, position))
+    event = _new_owner(draft, "give_back", team.seats[position.path].name, position)
+    if objection := draft.objection(event):
+        raise CommandRefused(
+            f"Giving the conversation to {event.target!r} breaks {objection.rule}: "
+            f"{objection.message}. Choose another agent with GiveBack(to=...)."
+        )
+    draft.add(event)
 
 
-def _fresh_start(draft: Draft, reason: str) -> ev.Position:
+def fresh_start(draft: Draft, reason: str) -> ev.Position:
     """Void whatever is waiting, and say where a new visit opens."""
     state, team = draft.state, draft.team
-    changed = _team_changed(draft)
+    changed = team_changed(draft)
     draft.unwind(state.root, "cancelled", reason)
     home = draft.home()
     if changed or team.seats[home.path].name != state.owner:
@@ -133,30 +118,24 @@ def _fresh_start(draft: Draft, reason: str) -> ev.Position:
     return home
 
 
-def _team_changed(draft: Draft) -> bool:
+def team_changed(draft: Draft) -> bool:
     """Whether some open frame is at a place that the team no longer has."""
-    seats = draft.team.seats
-    for frame in draft.state.frames.values():
-        seat = seats.get(frame.position.path)
-        if (
-            seat is None
-            or seat.name != frame.agent
-            or seat.human
-            or (seat.agent is None) != bool(frame.position.branches)
-            or any((*seat.path, name) not in seats for name, _ in frame.queue)
-        ):
-            return True
-    return False
+    team = draft.team
+    return any(
+        not team.still_has(frame.agent, frame.position)
+        or any((*frame.position.path, name) not in team.seats for name, _ in frame.queue)
+        for frame in draft.state.frames.values()
+    )
 
 
-def _close_crashed(draft: Draft) -> None:
+def close_crashed(draft: Draft) -> None:
     """End a turn that a crash left open. The caller's `message_id` is kept for the new turn."""
     state = draft.state
     if state.status != "running":
         return
     message_id, draft.message_id = draft.message_id, None
-    if _team_changed(draft) and not state.human:
-        _fresh_start(draft, "the team has changed")
+    if team_changed(draft) and not (state.human or state.blocked):
+        fresh_start(draft, "the team has changed")
     if state.closing or state.human:
         draft.end_turn(state.closing or "with_human")
     else:
@@ -178,4 +157,4 @@ def _require_human(draft: Draft, command: str) -> None:
             f"{command} needs a person to hold the conversation, and {draft.state.owner!r} does. "
             "Send TakeOver(name) first."
         )
-    _close_crashed(draft)
+    close_crashed(draft)

@@ -3,14 +3,17 @@
 from collections.abc import Collection
 from typing import NamedTuple, assert_never
 
+from batonpass.core.errors import DataError
 from batonpass.core.log import commands as cmd
 from batonpass.core.log import events as ev
 from batonpass.core.log.frozen import build
-from batonpass.core.machine import commands
+from batonpass.core.machine import approvals, commands
 from batonpass.core.machine import effects as fx
 from batonpass.core.machine.draft import NOT_BEGUN, Draft
+from batonpass.core.machine.resuming import resume
 from batonpass.core.machine.settle import settle
-from batonpass.core.machine.state import State
+from batonpass.core.machine.state import OpenCall, State
+from batonpass.core.machine.tool_calls import finish_tool
 from batonpass.core.team.compiled import CompiledTeam
 
 
@@ -26,7 +29,7 @@ class Decision(NamedTuple):
 def decide(
     team: CompiledTeam,
     state: State,
-    input: cmd.Command | fx.EffectResult,
+    input: fx.Input,
     at: float,
     message_id: str | None = None,
     not_begun: Collection[str] = (),
@@ -41,9 +44,9 @@ def decide(
         case fx.ModelAnswered():
             _model_answered(draft, input)
         case fx.ToolReturned() if input.call in not_begun:
-            _tool_returned(draft, fx.ToolReturned(input.frame, input.call, "error", NOT_BEGUN))
+            finish_tool(draft, fx.ToolReturned(input.frame, input.call, "error", NOT_BEGUN))
         case fx.ToolReturned():
-            _tool_returned(draft, input)
+            finish_tool(draft, input)
         case cmd.Send():
             commands.send(draft, input)
         case fx.ModelErred():
@@ -72,10 +75,20 @@ def decide(
             )
         case fx.Interrupted():
             draft.end_turn("cancelled", "the turn was cancelled")
-        case cmd.Approve() | cmd.Reject():
-            commands.decide_approval(draft, input)
+        case fx.StepChecked():
+            draft.state.frames[input.frame].calls[input.call.id] = OpenCall(input.call)
+        case fx.MessageBlocked():
+            commands.block(draft, input)
+        case cmd.Approve():
+            approvals.approve(draft, input)
+        case cmd.Reject():
+            approvals.reject(draft, input)
+        case fx.CallEdited():
+            approvals.approve_edited(draft, input)
+        case fx.CallAnswered():
+            approvals.answer(draft, input)
         case cmd.Resume():
-            commands.resume(draft)
+            resume(draft)
         case cmd.TakeOver():
             commands.take_over(draft, input.by)
         case cmd.HumanReply():
@@ -84,6 +97,8 @@ def decide(
             commands.give_back(draft, input.to)
         case _:
             assert_never(input)
+    if team.data and not isinstance(input, fx.EffectResult):
+        _fail_if_data_misfits(draft)
     settle(draft)
     return Decision(draft.events, draft.state, draft.cause)
 
@@ -103,16 +118,11 @@ def _model_answered(draft: Draft, answer: fx.ModelAnswered) -> None:
     )
 
 
-def _tool_returned(draft: Draft, returned: fx.ToolReturned) -> None:
-    frame = draft.state.frames[returned.frame]
-    draft.add(
-        build(
-            ev.ToolFinished,
-            **draft.head(frame),
-            call=returned.call,
-            tool=frame.calls[returned.call].call.name,
-            status=returned.status,
-            result=returned.result,
-            transfer=returned.transfer,
-        )
-    )
+def _fail_if_data_misfits(draft: Draft) -> None:
+    """The model of the data may have changed since it was stored. Then no agent can work."""
+    state, data = draft.state, draft.team.data
+    if data and state.data and state.status == "running" and not (state.human or state.closing):
+        try:
+            data.read(state.data)
+        except DataError as error:
+            draft.end_turn("failed", str(error))

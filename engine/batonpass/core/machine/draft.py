@@ -1,14 +1,16 @@
 """A decision in the making: the events so far, and the state that they lead to."""
 
-from collections.abc import Collection
-from typing import NamedTuple, TypedDict
+from collections.abc import Collection, Iterable, Sequence
+from typing import TypedDict
 
 from batonpass.core.log import events as ev
 from batonpass.core.log.frozen import build
+from batonpass.core.log.writes import Write
 from batonpass.core.machine.fold import fold
 from batonpass.core.machine.state import Frame, OpenCall, State, WaitingCall
 from batonpass.core.team.compiled import CompiledTeam
-from batonpass.core.team.rules import Broken, step
+from batonpass.core.team.outcome import Outcome
+from batonpass.core.team.rule_set import Objection
 from batonpass.core.team.seats import Seat
 
 UNKNOWN = (
@@ -27,13 +29,6 @@ class Head(TypedDict):
     frame: int
     at: float
     message_id: str | None
-
-
-class Objection(NamedTuple):
-    """An enforced rule that an event would break, and the words for the model."""
-
-    rule: str
-    words: str
 
 
 class Draft:
@@ -77,13 +72,33 @@ class Draft:
     def seat(self, frame: Frame) -> Seat:
         return self.team.seats[frame.position.path]
 
+    def objections(self, event: ev.Event) -> Iterable[Objection]:
+        """What the enforced rules object to in `event`."""
+        rules, state = self.team.rules, self.state
+        return rules.objections(state.rules, event, state.data) if rules.rules else ()
+
     def objection(self, event: ev.Event) -> Objection | None:
-        """The first objection that an enforced rule has to `event`."""
-        rules = self.team.rules
-        for rule, state in zip(rules, self.state.rules, strict=True) if rules else ():
-            if isinstance(verdict := step(rule, state, event), Broken):
-                return Objection(rule.name, f"Refused by a rule: {verdict.message}.")
-        return None
+        return next(iter(self.objections(event)), None)
+
+    def commit(self, changes: Sequence[Write]) -> tuple[Write, ...]:
+        """The writes that make `changes` to the data as it now is. Raises `DataError`."""
+        return self.team.data.commit(self.state.data, changes) if changes and self.team.data else ()
+
+    def answer_writes(self, frame: Frame) -> tuple[Write, ...]:
+        """What the agent's `output_to` writes, if its answer is accepted. Raises `DataError`."""
+        data, ending = self.team.data, frame.ending
+        if not (data and ending and ending.status == "ok" and not ending.action):
+            return ()
+        agent = self.seat(frame).agent
+        if not (agent and agent.output_to):
+            return ()
+        value = ending.text if agent.output is None else self.team.output(agent.name, ending.text)
+        return self.commit(data.changes("set", {agent.output_to: value}))
+
+    def is_plain_text(self, outcome: Outcome) -> bool:
+        """Whether `outcome` is a step's text that a reload would otherwise read as a value."""
+        is_text = outcome.author in self.team.steps and outcome.ok and outcome.output is None
+        return is_text and self.team.output(outcome.author, outcome.text) is not None
 
     def close(
         self,
@@ -133,7 +148,11 @@ class Draft:
         )
 
     def decide_approval(
-        self, waiting: WaitingCall, decision: ev.ApprovalDecision, reason: str
+        self,
+        waiting: WaitingCall,
+        decision: ev.ApprovalDecision,
+        reason: str,
+        edited: ev.Call | None = None,
     ) -> None:
         self.add(
             build(
@@ -143,10 +162,13 @@ class Draft:
                 call=waiting.call,
                 decision=decision,
                 reason=reason,
+                edited=edited,
             )
         )
 
-    def give_return(self, frame: Frame, status: ev.VisitStatus, text: str, author: str) -> None:
+    def give_return(
+        self, frame: Frame, status: ev.VisitStatus, text: str, author: str, plain_text: bool = False
+    ) -> None:
         self.add(
             build(
                 ev.Returned,
@@ -156,7 +178,9 @@ class Draft:
                 status=status,
                 text=text,
                 author=author,
+                plain_text=plain_text,
                 call=frame.call,
+                writes=self.answer_writes(frame) if status == "ok" else (),
             )
         )
 
@@ -177,10 +201,15 @@ class Draft:
 
     def home(self) -> ev.Position:
         """Where the next visit opens, as the team now stands."""
-        root = self.state.root
-        position = root.position if root else self.state.home
-        seat = self.team.seats.get(position.path) if position else None
-        there = seat and (seat.next_turn if root else seat.entry)
+        seats, root, home = self.team.seats, self.state.root, self.state.home
+        if root is None:
+            seat = seats.get(home.path) if home else None
+            there = seat and seat.entry
+        else:
+            seat = seats.get(root.position.path)
+            there = seat and seat.next_turn
+            if there and there.position.step:
+                there = self.team.owner_among(root.senders)
         return self.opening(there if there and there.path in self.team.owners else self.team.entry)
 
     def opening(self, seat: Seat) -> ev.Position:
@@ -193,19 +222,20 @@ class Draft:
     def end_turn(self, status: ev.TurnStatus, reason: str | None = None) -> None:
         state = self.state
         root, asker = state.root, state.asker
-        stays_open = status == "paused" or (status == "replied" and asker is not None)
+        asked = status == "replied" and asker is not None
+        stays_open = status == "paused" or asked or state.blocked
         if not stays_open and root and (root.calls or root.children):
             why = reason or f"{state.owner} took over the conversation"
             self.unwind(root, "stopped" if status == "stopped" else "cancelled", why)
         home = self.home()
-        if asker and stays_open:
-            owner = asker.agent
+        if state.human or state.blocked:
+            owner = state.owner
         else:
-            owner = state.owner if state.human else self.team.seats[home.path].name
+            owner = asker.agent if asker and stays_open else self.team.seats[home.path].name
         self.add(
             build(
                 ev.TurnEnded,
-                **self.head(root or state.owner),
+                **self.head(root if root and not state.blocked else state.owner),
                 status=status,
                 owner=owner,
                 reason=reason,

@@ -1,10 +1,20 @@
-"""What the core asks the runtime to do, and the results that it takes back."""
+"""What the core asks the runtime to do, and what the runtime gives back to `decide`."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias, TypedDict
 
-from batonpass.core.log.events import Call, CallStatus
+from batonpass.core.log.commands import (
+    Approve,
+    GiveBack,
+    HumanReply,
+    Reject,
+    Resume,
+    Send,
+    TakeOver,
+)
+from batonpass.core.log.events import Call, CallStatus, FinalAnswer
 from batonpass.core.log.records import Attachment, Native, Tokens
+from batonpass.core.log.writes import Write
 
 
 class Effect(NamedTuple):
@@ -13,6 +23,8 @@ class Effect(NamedTuple):
     frame: int
     seq: int
     call: str | None = None
+    check: bool = False
+    """Whether the call is a step's that the user's code is to judge, and not yet to run."""
 
 
 class Bill(TypedDict, total=False):
@@ -60,6 +72,19 @@ class ToolReturned:
     result: str
     transfer: Call | None = None
     attachments: tuple[Attachment, ...] = ()
+    changes: tuple[Write, ...] = ()
+    """What it wrote, still to be checked against the data as that now is."""
+    final: FinalAnswer | None = None
+    original: str | None = None
+    plain_text: bool = False
+
+
+@dataclass(slots=True)
+class StepChecked:
+    """A step's call, with the verdict of its `approval` function and of the hooks."""
+
+    frame: int
+    call: Call
 
 
 @dataclass(slots=True)
@@ -67,4 +92,38 @@ class Interrupted:
     """The turn was cancelled, and nothing of it runs any more."""
 
 
-EffectResult: TypeAlias = ModelAnswered | ModelErred | SummaryWritten | ToolReturned | Interrupted
+EffectResult: TypeAlias = (
+    ModelAnswered | ModelErred | SummaryWritten | ToolReturned | StepChecked | Interrupted
+)
+
+# The user's code has a say over three commands. The runtime asks it, and passes on one of these.
+
+
+@dataclass(slots=True)
+class MessageBlocked:
+    """A `before_turn` hook turned a message away."""
+
+    message: Send
+    status: Literal["replied", "stopped", "failed"]
+    text: str
+    """The canned reply, or else the reason."""
+
+
+@dataclass(slots=True)
+class CallEdited:
+    """An `Approve` with arguments, which have passed validation and the hooks."""
+
+    id: str
+    call: Call
+
+
+@dataclass(slots=True)
+class CallAnswered:
+    """An `Answer`, whose value has become the call's result."""
+
+    id: str
+    returned: ToolReturned
+
+
+PlainCommand: TypeAlias = Send | Approve | Reject | Resume | TakeOver | HumanReply | GiveBack
+Input: TypeAlias = PlainCommand | MessageBlocked | CallEdited | CallAnswered | EffectResult

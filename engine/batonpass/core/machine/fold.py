@@ -1,21 +1,34 @@
 """How each event changes the state. An event that breaks ownership is a `StoreError`."""
 
-from typing import Any, assert_never
+from typing import Any, assert_never, cast
 
 from batonpass.core.errors import StoreError
 from batonpass.core.log import events as ev
+from batonpass.core.log.frozen import build, freeze
 from batonpass.core.log.nesting import Delegations, delegations_after, will_return
+from batonpass.core.log.writes import after_writes
 from batonpass.core.machine.phases import PHASES, Change
-from batonpass.core.machine.state import Ending, Frame, OpenCall, Return, State, pending
+from batonpass.core.machine.state import Ending, Frame, OpenCall, Return, State, call_id, pending
 from batonpass.core.team.compiled import CompiledTeam
-from batonpass.core.team.rules import Rules, follow
+from batonpass.core.team.rule_set import RuleSet
+
+NO_RULES = RuleSet()
+WRITING_TYPES = frozenset((ev.UserMessage, *ev.AnswerEvent.__subclasses__()))
+# How a step's visit ends, by how its call did.
+STEP_ENDINGS: dict[ev.CallStatus, ev.VisitStatus] = {
+    "ok": "ok",
+    "error": "failed",
+    "unknown": "failed",
+    "refused": "stopped",
+    "skipped": "stopped",
+}
 
 
 def initial(team: CompiledTeam) -> State:
-    return State(owner=team.entry.name, rules=tuple(rule.start for rule in team.rules))
+    return State(owner=team.entry.name, rules=team.rules.start)
 
 
-def apply(state: State, *events: ev.Event, rules: Rules = ()) -> State:
+def apply(state: State, *events: ev.Event, rules: RuleSet = NO_RULES) -> State:
     """A new state, after `events`. Without `rules`, their states are left behind."""
     state = state.copy()
     for event in events:
@@ -23,16 +36,20 @@ def apply(state: State, *events: ev.Event, rules: Rules = ()) -> State:
     return state
 
 
-def fold(state: State, event: ev.Event, rules: Rules = ()) -> None:
+def fold(state: State, event: ev.Event, rules: RuleSet = NO_RULES) -> None:
     """Change `state` by one event. A live turn and a reload both come through here."""
-    _move_control(state, event)
     observe(state, event, rules)
+    _move_control(state, event)
 
 
-def observe(state: State, event: ev.Event, rules: Rules) -> None:
+def observe(state: State, event: ev.Event, rules: RuleSet) -> None:
     """The half of `fold` that rules depend on. `audit` uses it alone, on any part of a log."""
-    if rules:
-        state.rules = follow(rules, state.rules, event)
+    if type(event) in WRITING_TYPES and (writes := cast(ev.WritingEvent, event).writes):
+        state.data = after_writes(state.data, writes)
+    if event.turn != state.turn:
+        state.blocked = event.type == "user_message" and event.blocked
+    if rules.rules and not state.blocked:
+        state.rules = rules.follow(state.rules, event)
 
 
 def _move_control(state: State, event: ev.Event) -> None:
@@ -58,9 +75,7 @@ def _move_control(state: State, event: ev.Event) -> None:
         case "returned":
             _returned(state, event)
         case "tool_started":
-            _change_call(_active(state, event), event, "start")
-            state.tool_calls += 1
-            state.idle = 0
+            _tool_started(state, event)
         case "tool_finished":
             _tool_finished(state, event)
         case "user_message" | "resumed":
@@ -83,8 +98,7 @@ def _move_control(state: State, event: ev.Event) -> None:
             approval = ev.Approval(**event.model_dump(include=set(ev.Approval.model_fields)))
             _change_call(_frame(state, event), event, "request", approval=approval)
         case "approval_decided":
-            change: Change = "approve" if event.decision == "approved" else "deny"
-            _change_call(_frame(state, event), event, change, denial=event.reason)
+            _approval_decided(_frame(state, event), event)
         case "human_replied":
             _require(state.human and event.agent == state.owner, event, "they are not the owner")
         case _ if isinstance(event, ev.LiveEvent):
@@ -94,10 +108,13 @@ def _move_control(state: State, event: ev.Event) -> None:
 
 
 def _begun(state: State, event: ev.UserMessage | ev.Resumed) -> None:
+    if event.type == "user_message":
+        if event.blocked:
+            state.closing = "stopped"  # All else stays as it was.
+            return
+        state.user_text = event.text
     if event.position:
-        _require(not state.human, event, "a person holds the conversation")
-        _require_unwound(state, event)
-        state.frames = {event.seq: _open(state, event, event.agent, event.position, ())}
+        _open_root(state, event, event.position)
     elif event.type == "resumed":
         for frame in state.frames.values():
             frame.model_call_seq = 0  # Those replies were lost with the process.
@@ -109,6 +126,19 @@ def _begun(state: State, event: ev.UserMessage | ev.Resumed) -> None:
     state.began, state.visits = state.clock, (event.agent,)
     state.model_calls = state.transfers = state.tool_calls = state.tokens = state.idle = 0
     state.cost = 0.0
+
+
+def _open_root(state: State, event: ev.UserMessage | ev.Resumed, position: ev.Position) -> None:
+    _require(not state.human, event, "a person holds the conversation")
+    _require_unwound(state, event)
+    frame, last = _open(state, event, event.agent, position, ()), state.last_visit
+    state.frames = {frame.id: frame}
+    if event.type == "resumed" and event.goes_on and last:
+        frame.task, frame.previous, frame.key = last.task, last.previous, last.key
+        frame.entered_by, frame.senders = last.entered_by, last.senders
+    else:
+        frame.key, state.steps_started = str(event.seq), {}
+    state.last_visit = None
 
 
 def _model_called(state: State, event: ev.ModelCalled) -> None:
@@ -144,6 +174,24 @@ def _model_replied(frame: Frame, event: ev.ModelReplied) -> None:
         frame.ending = Ending("ok" if event.text.strip() else "empty", event.text, event.agent)
 
 
+def _tool_started(state: State, event: ev.ToolStarted) -> None:
+    frame = _active(state, event)
+    _change_call(frame, event, "start")
+    state.tool_calls += 1
+    state.idle = 0
+    if frame.position.step:
+        state.steps_started = {**state.steps_started, event.tool: event.seq}
+
+
+def _approval_decided(frame: Frame, event: ev.ApprovalDecided) -> None:
+    open_call = frame.calls.get(event.call)
+    if event.decision == "approved" and open_call and open_call.approval:
+        lifted = open_call.lifted + open_call.approval.rules
+        _change_call(frame, event, "approve", call=event.edited or open_call.call, lifted=lifted)
+    else:
+        _change_call(frame, event, "deny", denial=event.reason)
+
+
 def _tool_finished(state: State, event: ev.ToolFinished) -> None:
     frame = _frame(state, event)
     open_call = frame.calls.get(event.call)
@@ -151,6 +199,14 @@ def _tool_finished(state: State, event: ev.ToolFinished) -> None:
         _change_call(frame, event, "redirect", call=event.transfer, by_tool=True)
         return
     _close_call(frame, event)
+    if frame.position.step:
+        frame.ending = Ending(
+            STEP_ENDINGS[event.status], event.result, event.agent, plain_text=event.plain_text
+        )
+    elif event.final and (frame.ending is None or event.call < frame.final_call):
+        text = event.result if event.final.text is None else event.final.text
+        status = event.final.fault or ("ok" if text.strip() else "empty")
+        frame.ending, frame.final_call = Ending(status, text, event.agent), event.call
     if open_call and event.status == "refused":
         # A mistake counts, or a model could make it for ever.
         if open_call.call.kind == "transfer":
@@ -175,6 +231,15 @@ def _transferred(state: State, event: ev.Transferred) -> None:
     delegations = delegations_after(event, source.delegations)
     frame = state.frames[event.seq] = _open(state, event, event.target, event.position, delegations)
     frame.task = event.task
+    frame.key = event.call or f"{source.key}/{len(source.queue)}"
+    if event.answer is not None:
+        frame.previous = Ending(
+            "ok", event.answer, event.author or event.source, plain_text=event.plain_text
+        )
+    elif event.kind == "branch" and not event.isolated:
+        frame.previous = source.previous
+    if frame.queue:
+        frame.entered_by = event.entered_by or event.source
     if will_return(event):
         _delegated(source, event)
     else:
@@ -206,8 +271,10 @@ def _replaced(state: State, old: Frame, new: Frame, event: ev.Transferred) -> No
     del state.frames[old.id]
     if not new.parent and new.position.allowed != state.narrowed.get(new.agent):
         state.narrowed = {**state.narrowed, new.agent: new.position.allowed}
+    new.senders = old.senders
     if event.call:
         new.handoffs = (*old.handoffs, (event.source, event.target))
+        new.senders += (old.position.path,)
 
 
 def _transfer_refused(state: State, event: ev.TransferRefused) -> None:
@@ -215,6 +282,8 @@ def _transfer_refused(state: State, event: ev.TransferRefused) -> None:
     ending = Ending("stopped", event.reason, event.target)
     if event.call:
         _close_call(frame, event)
+        if frame.position.step:
+            frame.ending = ending
     elif frame.queue:
         (member, _), frame.queue = frame.queue[0], frame.queue[1:]
         frame.returns += (Return(event.seq, len(frame.position.path), member, ending),)
@@ -232,13 +301,16 @@ def _returned(state: State, event: ev.Returned) -> None:
     del state.frames[frame.id]
     _close_call(caller, event)
     member = frame.position.path[frame.caller_level]
-    ending = Ending(event.status, event.text, event.author)
+    ending = Ending(event.status, event.text, event.author, plain_text=event.plain_text)
     caller.returns += (Return(frame.delegated_seq, frame.caller_level, member, ending),)
     caller.unread += 1
     caller.children -= 1
 
 
 def _replied(state: State, event: ev.Replied) -> None:
+    if state.blocked:
+        state.closing = "replied"
+        return
     frame = _active(state, event)
     _require(not state.closing, event, "the turn already has its reply")
     _require(bool(event.call) or not frame.parent, event, "a member must return")
@@ -250,15 +322,32 @@ def _replied(state: State, event: ev.Replied) -> None:
 def _turn_ended(state: State, event: ev.TurnEnded) -> None:
     if event.position:
         _require_unwound(state, event)
+        if state.steps_started and state.frames:
+            state.last_visit = state.root
         state.home, state.frames = event.position, {}
-    _require(not pending(state), event, "a call has no result")
     state.status, state.closing, state.owner = event.status, None, event.owner
+    _require(not pending(state), event, "a call has no result")
+    for frame in state.frames.values():
+        # No event records the verdict on a step that has yet to start, so it is asked for again.
+        if frame.position.step and any(_never_moved(o) for o in frame.calls.values()):
+            _open_step_call(frame)
+
+
+def _never_moved(open_call: OpenCall) -> bool:
+    return open_call.phase == "new" and not open_call.by_tool
+
+
+def _open_step_call(frame: Frame) -> None:
+    call = build(ev.Call, id=call_id(frame.id, 0), name=frame.agent, arguments=freeze({}))
+    frame.calls = {call.id: OpenCall(call, unchecked=True)}
 
 
 def _open(
     state: State, event: ev.Event, agent: str, position: ev.Position, delegations: Delegations
 ) -> Frame:
     frame = Frame(event.seq, agent, position, began=state.clock, queue=position.branches)
+    if position.step:
+        _open_step_call(frame)
     if delegations:
         sent = delegations[-1]
         frame.delegations = delegations
@@ -286,7 +375,7 @@ def _change_call(frame: Frame, event: Any, change: Change, **fields: Any) -> Non
     open_call = frame.calls.get(event.call)
     if open_call is None or (phase := PHASES.get((open_call.phase, change))) is None:
         raise _broken(event, "its call is not waiting for that")
-    frame.calls[event.call] = open_call._replace(phase=phase, **fields)
+    frame.calls[event.call] = open_call._replace(phase=phase, unchecked=False, **fields)
 
 
 def _close_call(frame: Frame, event: Any) -> None:

@@ -5,15 +5,23 @@ from collections.abc import Sequence
 from batonpass.core.log import events as ev
 from batonpass.core.log.frozen import build
 from batonpass.core.machine.draft import Draft
+from batonpass.core.machine.spending import shortfall
 from batonpass.core.machine.state import Frame
 from batonpass.core.machine.transfers import arrival, transfer_for_pattern
 from batonpass.core.machine.visits import no_answer
-from batonpass.core.team.pattern import Outcome
+from batonpass.core.team.outcome import Outcome
+from batonpass.core.team.referee import all_failed
 
 
 def start_branches(draft: Draft, frame: Frame) -> None:
-    path = frame.position.path
-    while frame.queue:
+    position = frame.position
+    path, most = position.path, position.concurrency
+    if most and len(frame.queue) == len(position.branches) and (short := shortfall(draft, frame)):
+        draft.limit = (
+            f"{len(frame.queue):,} branches of {frame.agent} need at least Limits({short})"
+        )
+        return
+    while frame.queue and (most is None or frame.children < most):
         name, task = frame.queue[0]
         target = draft.team.seats[(*path, name)]
         event = build(
@@ -25,7 +33,9 @@ def start_branches(draft: Draft, frame: Frame) -> None:
             position=arrival(frame, len(path), target),
             task=task or frame.task,
             depth=len(path),
-            parallel=len(frame.position.branches) > 1,
+            parallel=len(position.branches) > 1 or position.isolated,
+            isolated=position.isolated,
+            entered_by=frame.entered_by,
         )
         if not transfer_for_pattern(draft, frame, event):
             return
@@ -39,6 +49,4 @@ def combine(name: str, outcomes: Sequence[tuple[str, Outcome]]) -> Outcome:
             for member, o in outcomes
         )
         return Outcome("\n\n".join(parts), "ok", name)
-    stopped = all(outcome.status == "stopped" for _, outcome in outcomes)
-    reasons = "; ".join(f"{member}: {outcome.text}" for member, outcome in outcomes)
-    return Outcome(reasons, "stopped" if stopped else "failed", name)
+    return all_failed(name, outcomes)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from copy import copy
 from dataclasses import replace
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from pydantic_core import to_json
 
@@ -15,12 +15,11 @@ from batonpass.core.log.frozen import build, freeze
 from batonpass.core.machine.specs import action_spec, member_spec, packet_keys, transfer_spec
 from batonpass.core.machine.state import Frame
 from batonpass.core.messages import TRANSFER_TOOL, ToolCall, ToolSpec
+from batonpass.core.team.arguments import Arguments, same, validate
 from batonpass.core.team.compiled import ASK_TOOL
 from batonpass.core.team.context import Brief
 from batonpass.core.team.pattern import Action
 from batonpass.core.team.seats import Edge, Seat
-from batonpass.core.team.signature import Binder
-from batonpass.core.team.tools import Tool
 from batonpass.core.text import clip, explain, parse_object
 
 MAX_CALLS = 1000
@@ -30,9 +29,14 @@ ASK = Action(ASK_TOOL, "Ask the user a question, and go on with their answer.", 
 NO_ARGUMENTS = ("null", "None", "[]", '""', '"{}"')
 
 
-def call_id(seq: int, index: int) -> str:
-    """Unique in a conversation, and nine letters or digits, which every provider accepts."""
-    return f"{seq:06x}{index:03x}"
+class Disabled(NamedTuple):
+    """What the user's `enabled` functions shut out, for one model call."""
+
+    targets: tuple[str, ...] = ()
+    tools: tuple[str, ...] = ()
+
+
+NONE_DISABLED = Disabled()
 
 
 def is_open(edge: Edge, frame: Frame) -> bool:
@@ -40,7 +44,7 @@ def is_open(edge: Edge, frame: Frame) -> bool:
     return not frame.parallel if edge.target.human else edge.level >= frame.caller_level
 
 
-def menu_for(seat: Seat, frame: Frame, disabled: tuple[str, ...] = ()) -> Menu:
+def menu_for(seat: Seat, frame: Frame, disabled: Disabled = NONE_DISABLED) -> Menu:
     key = (frame.caller_level, frame.parallel, frame.position.allowed, disabled)
     menu: Menu | None = seat.menus.get(key)
     if menu is None:
@@ -51,13 +55,17 @@ def menu_for(seat: Seat, frame: Frame, disabled: tuple[str, ...] = ()) -> Menu:
 
 
 class Menu:
-    def __init__(self, seat: Seat, frame: Frame, disabled: tuple[str, ...]) -> None:
+    def __init__(self, seat: Seat, frame: Frame, disabled: Disabled) -> None:
         assert seat.agent
         allowed = frame.position.allowed
         self.tools = {
-            name: tool for name, tool in seat.tools.items() if allowed is None or name in allowed
+            name: tool
+            for name, tool in seat.tools.items()
+            if (allowed is None or name in allowed) and name not in disabled.tools
         }
-        edges = {n: e for n, e in seat.edges.items() if is_open(e, frame) and n not in disabled}
+        edges = {
+            n: e for n, e in seat.edges.items() if is_open(e, frame) and n not in disabled.targets
+        }
         self.edges = edges
         self.targets = tuple(edges)
         self.named = {name: edge for name, edge in edges.items() if not edge.tool}
@@ -121,12 +129,11 @@ class Menu:
         try:
             if name not in self.tools:
                 return self._read_control(id, name, kind, arguments), {}
-            bound = self.tools[name].bind(to_json(arguments).decode())
+            valid = validate(self.tools[name], arguments)
         except ValueError as error:
             why = f"Bad arguments for {name}: {explain(error)}"
             return build(Call, id=id, name=name, kind=kind, arguments=arguments, problem=why), {}
-        changed = freeze(_coerced(self.tools[name], arguments, bound))
-        return build(Call, id=id, name=name, arguments=arguments, changed=changed), bound
+        return validated(build(Call, id=id, name=name, arguments=arguments), valid), valid.values
 
     def _has_no_parameters(self, name: str) -> bool:
         return any(s.name == name and not s.parameters.get("properties") for s in self.specs)
@@ -193,15 +200,8 @@ def _text(arguments: dict[str, Any], key: str, required: bool) -> str | None:
     return None
 
 
-def _coerced(
-    tool: Tool[..., Any], arguments: dict[str, Any], bound: dict[str, Any]
-) -> dict[str, Any] | None:
-    """Rules and approvers must see 500 where the model wrote "500" and the tool gets a number."""
-    if isinstance(tool.bind, Binder):
-        bound = {tool.bind.keys.get(name, name): value for name, value in bound.items()}
-    numbers = {
-        key: bound[key]
-        for key, value in arguments.items()
-        if isinstance(value, str) and type(bound.get(key)) in (int, float, bool)
-    }
-    return {**arguments, **numbers} if numbers else None
+def validated(call: Call, arguments: Arguments) -> Call:
+    """`call`, with what its tool gets."""
+    if call.rewritten is None and same(arguments.json, call.arguments):
+        return call
+    return call.model_copy(update={"changed": freeze(arguments.json), "validated": True})

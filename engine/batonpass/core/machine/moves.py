@@ -17,8 +17,9 @@ from batonpass.core.machine.forks import combine
 from batonpass.core.machine.state import Ending, Frame
 from batonpass.core.machine.transfers import arrival, memory_with, transfer_for_pattern
 from batonpass.core.machine.visits import ask_again, deliver
-from batonpass.core.team.compiled import CompiledTeam, branches
-from batonpass.core.team.pattern import Fork, Move, Outcome, Pattern, Pop, Replace, Retry, Visit
+from batonpass.core.team.compiled import CompiledTeam, branches, fork_position
+from batonpass.core.team.outcome import Outcome
+from batonpass.core.team.pattern import Fork, Move, Pattern, Pop, Replace, Retry, Visit
 from batonpass.core.text import clean
 
 VISIT_STATUSES = get_args(ev.VisitStatus)
@@ -56,7 +57,7 @@ def join(draft: Draft, frame: Frame) -> bool:
 def outcome_of(team: CompiledTeam, ending: Ending) -> Outcome:
     """An ending as patterns see it."""
     assert ending.status != "invalid" and ending.status != "refused"
-    typed = ending.status == "ok" and not ending.action
+    typed = ending.status == "ok" and not ending.action and not ending.plain_text
     output = team.output(ending.author, ending.text) if typed else None
     return Outcome(ending.text, ending.status, ending.author, output, ending.action)
 
@@ -70,7 +71,7 @@ def visit_for(team: CompiledTeam, frame: Frame, level: int) -> Visit:
         state=None if state is None else from_json(to_json(state)),
         retried="pattern" in frame.retries or bool(frame.position.branches),
         returns={found.member: outcome_of(team, found.ending) for found in frame.returns},
-        _judge=team.referee.holds,
+        _reader=team.referee,
     )
 
 
@@ -122,6 +123,9 @@ def _make(draft: Draft, frame: Frame, level: int, move: Move, outcome: Outcome) 
             if kept is not outcome and kept.ok and kept.output is None:
                 kept = replace(kept, output=draft.team.output(kept.author, kept.text))
             finish(draft, frame, kept, level - 1)
+        case Retry() if frame.position.step:
+            reason = f"{frame.agent} is a step, so it cannot be asked again"
+            deliver(draft, frame, Outcome(reason, "stopped", frame.agent))
         case Retry():
             ask_again(draft, frame, "pattern", clean(move.note))
         case Replace() | Fork():
@@ -139,14 +143,14 @@ def _transfer(
     kind: ev.TransferKind
     if isinstance(move, Fork):
         target, kind, task = seats[path], "step", frame.caller_task
-        memory = memory_with(frame, level, move.state)
-        position = ev.Position(path=path, memory=memory, branches=branches(move))
+        position = fork_position(path, memory_with(frame, level, move.state), move)
     else:
         seat = seats[(*path, move.member)]
         target, kind = seat.entry, move.kind
         inherited = frame.caller_task if kind == "step" else frame.task
         task = clean(move.task) if move.task else inherited
         position = arrival(frame, level, seat, move.state)
+    hands_on = outcome.ok and kind == "step"
     return build(
         ev.Transferred,
         **draft.head(frame),
@@ -155,5 +159,8 @@ def _transfer(
         kind=kind,
         position=position,
         task=task,
-        answer=clean(outcome.text) if outcome.ok and kind == "step" else None,
+        answer=clean(outcome.text) if hands_on else None,
+        author=clean(outcome.author) if hands_on and outcome.author != frame.agent else None,
+        plain_text=hands_on and draft.is_plain_text(outcome),
+        writes=draft.answer_writes(frame) if kind != "fallback" else (),
     )

@@ -12,6 +12,8 @@ PHASES: dict[tuple[Phase, Change], Phase] = {
     ("new", "request"): "awaiting",
     ("awaiting", "approve"): "approved",
     ("awaiting", "deny"): "denied",
+    # After an approval, another rule may need one, or an external tool its answer.
+    ("approved", "request"): "awaiting",
     # A tool starts. No change leads from `running` to `running`, so it cannot start twice.
     ("new", "start"): "running",
     ("approved", "start"): "running",

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from batonpass.core.errors import DataError
 from batonpass.core.log import events as ev
 from batonpass.core.log.frozen import build
 from batonpass.core.machine.calls import settle_calls
@@ -9,9 +10,9 @@ from batonpass.core.machine.draft import Draft
 from batonpass.core.machine.forks import start_branches
 from batonpass.core.machine.moves import finish, join, outcome_of
 from batonpass.core.machine.spending import may_spend, out_of_steps
-from batonpass.core.machine.state import Frame, pending
+from batonpass.core.machine.state import Ending, Frame, pending
 from batonpass.core.machine.visits import ask_again, deliver
-from batonpass.core.team.pattern import Outcome
+from batonpass.core.team.outcome import Outcome
 
 # How often an answer with each fault is asked for again, in one visit.
 RETRIES = {"refused": 1, "invalid": 2}
@@ -51,13 +52,24 @@ def _call_model(draft: Draft, frame: Frame) -> None:
 
 
 def _read_returns(draft: Draft, frame: Frame) -> None:
-    if not join(draft, frame):
+    if join(draft, frame):
+        return
+    if not frame.position.step:
         _call_model(draft, frame)
+        return
+    # A step cannot go on after its delegation, so the member's outcome becomes its own.
+    outcome = outcome_of(draft.team, frame.returns[-1].ending)
+    (deliver if outcome.status == "stopped" else finish)(draft, frame, outcome)
 
 
 def _end_visit(draft: Draft, frame: Frame) -> None:
     ending, name = frame.ending, frame.agent
     assert ending
+    try:
+        draft.answer_writes(frame)
+    except DataError as error:
+        # The next event clears the ending, or ends the visit, so a reload need not know this.
+        ending = frame.ending = Ending("invalid", f"Your answer cannot be kept. {error}", name)
     match ending.status:
         case "empty" if not {"empty", "pattern"} & set(frame.retries):
             ask_again(draft, frame, "empty", "Your reply was empty. Answer, or call a tool.")
@@ -74,6 +86,9 @@ def _end_visit(draft: Draft, frame: Frame) -> None:
             # The deadline that stopped it may be the turn's or a caller's. Then that is what ends.
             if may_spend(draft, frame):
                 deliver(draft, frame, Outcome(ending.text, "stopped", name))
+        case "failed" if frame.position.step:
+            if may_spend(draft, frame):  # A deadline may be why its outcome is unknown.
+                finish(draft, frame, Outcome(f"{name}: {ending.text}", "failed", name))
         case _:
             finish(draft, frame, outcome_of(draft.team, ending))
 

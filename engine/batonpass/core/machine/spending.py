@@ -1,5 +1,6 @@
 """When a limit, a budget or a cycle keeps a frame from going on."""
 
+import collections
 from typing import Literal, TypeAlias
 
 from batonpass.core.log import events as ev
@@ -8,7 +9,8 @@ from batonpass.core.machine.state import Frame, State, pending
 from batonpass.core.machine.visits import deliver
 from batonpass.core.team.compiled import CompiledTeam
 from batonpass.core.team.limits import Budget, Limits
-from batonpass.core.team.pattern import Outcome
+from batonpass.core.team.outcome import Outcome
+from batonpass.core.team.referee import LimitName
 
 Counter: TypeAlias = Literal["model_calls", "transfers", "tool_calls"]
 
@@ -51,6 +53,26 @@ def transfer_barred(draft: Draft, frame: Frame, event: ev.Transferred) -> str | 
     if most is not None and reached("visits_per_agent", state.visits.count(event.target), most):
         return f"{_reached(f'visits_per_agent={most}')} for {event.target}"
     return None
+
+
+def shortfall(draft: Draft, frame: Frame) -> str:
+    """The limits that cannot hold a fork's branches, each with the least that it must be."""
+    team, state = draft.team, draft.state
+    entries = [team.seats[(*frame.position.path, name)].entry for name, _ in frame.queue]
+    steps = sum(entry.position.step for entry in entries)
+    needs: dict[LimitName, int] = {
+        "transfers": state.transfers + len(entries),
+        "model_calls": state.model_calls + len(entries) - steps,
+        "tool_calls": state.tool_calls + steps,
+    }
+    if team.limits.visits_per_agent is not None:
+        visits = collections.Counter([*state.visits, *(entry.name for entry in entries)])
+        needs["visits_per_agent"] = max(visits[entry.name] for entry in entries)
+    return ", ".join(
+        f"{name}={need}"
+        for name, need in needs.items()
+        if team.referee.reached(name, need - 1, getattr(team.limits, name))
+    )
 
 
 def seconds_left(team: CompiledTeam, state: State, frame: Frame) -> float | None:

@@ -9,8 +9,14 @@ from typing import Any, Literal, NamedTuple
 
 from batonpass.core.log import events as ev
 from batonpass.core.log.nesting import Delegations
+from batonpass.core.log.writes import StoredData
 from batonpass.core.machine.effects import Effect
 from batonpass.core.machine.phases import Phase
+
+
+def call_id(seq: int, index: int) -> str:
+    """Unique in a conversation, and nine letters or digits, which every provider accepts."""
+    return f"{seq:06x}{index:03x}"
 
 
 class OpenCall(NamedTuple):
@@ -24,6 +30,10 @@ class OpenCall(NamedTuple):
     """The latest request for a decision on it."""
     denial: str = ""
     """The reason given, once it is denied."""
+    lifted: tuple[str, ...] = ()
+    """The rules that approvals have lifted for it."""
+    unchecked: bool = False
+    """Whether it is a step's call on which the user's code has yet to have its say."""
 
 
 class Ending(NamedTuple):
@@ -35,6 +45,8 @@ class Ending(NamedTuple):
     author: str
     action: str | None = None
     """The pattern's action that ended the visit, if one did."""
+    plain_text: bool = False
+    """Whether it is a step's text, which must not be read as a value."""
 
 
 class Return(NamedTuple):
@@ -68,6 +80,14 @@ class Frame:
     task: str | None = None
     queue: tuple[tuple[str, str | None], ...] = ()
     """A fork's branches that have yet to start."""
+    previous: Ending | None = None
+    """The answer that the member before handed on."""
+    key: str = ""
+    """Names this piece of work, and stays the same when `Resume()` has it done again."""
+    entered_by: str | None = None
+    """For a fork, the agent who passed control straight into it."""
+    senders: tuple[tuple[str, ...], ...] = ()
+    """The seats of the agents who chose to pass the conversation along to it, in order."""
 
     # The return address. A frame that replaces this one inherits it.
     delegations: Delegations = ()
@@ -96,6 +116,8 @@ class Frame:
     unread: int = 0
     """How many of `returns` came since the agent was last asked."""
     ending: Ending | None = None
+    final_call: str = ""
+    """The call of the final tool whose result `ending` is."""
     retries: tuple[str, ...] = ()
     """The cause of each time that the agent was asked again."""
     asking: bool = False
@@ -135,6 +157,17 @@ class State:
     frames: dict[int, Frame] = field(default_factory=dict)
     rules: tuple[Any, ...] = ()
     """The state of each enforced rule."""
+    data: StoredData = field(default_factory=dict)
+    blocked: bool = False
+    """Whether the last turn is that of a message which a hook turned away."""
+    user_text: str = ""
+    """The latest message that was let through."""
+
+    # What `Resume()` needs, to go on without repeating a step.
+    steps_started: Mapping[str, int] = field(default_factory=dict)
+    """Each step that has started for the user's message, with the `seq` of its latest start."""
+    last_visit: Frame | None = None
+    """The root frame with which the last turn ended, if a step had started."""
 
     # What has been spent since the user's message.
     clock: float = 0.0
@@ -195,7 +228,7 @@ _frame_fields = attrgetter(*(f.name for f in fields(Frame)))
 
 
 def pending(state: State) -> list[Effect]:
-    """The model calls and tool calls that are recorded as begun and have no result."""
+    """The model calls and tool calls that have begun and have no result, and the checks due."""
     effects = []
     for frame in state.frames.values():
         if frame.model_call_seq:
@@ -203,4 +236,6 @@ def pending(state: State) -> list[Effect]:
         for id, open_call in frame.calls.items():
             if open_call.phase == "running":
                 effects.append(Effect(frame.id, 0, id))
+            elif open_call.unchecked and state.status == "running":
+                effects.append(Effect(frame.id, 0, id, check=True))
     return effects

@@ -7,14 +7,16 @@ from batonpass.core.machine.moves import visit_for
 from batonpass.core.machine.state import Frame, State
 from batonpass.core.team.compiled import CompiledTeam
 from batonpass.core.team.pattern import knows_who_speaks
+from batonpass.core.team.rules import monitor_of
 
 
 def speaks(team: CompiledTeam, state: State, frame: Frame) -> bool:
     """Whether an answer from `frame` is sure to be the reply, so that it can stream to the user."""
     seat = team.seats[frame.position.path]
-    if frame.parent or (seat.agent and seat.agent.output):
+    if frame.parent or (seat.agent and (seat.agent.output is not None or seat.agent.output_to)):
         return False
-    if any(not rule._blind and "replied" in (rule.on or ["replied"]) for rule in team.rules):
+    hearing = (rule for rule in team.rules if rule.on is None or "replied" in rule.on)
+    if any(monitor_of(rule).reads_words for rule in hearing):
         return False
     draft = Draft(team, state, state.at)
     if draft.objection(build(ev.Replied, **draft.head(frame), text="", author=frame.agent)):

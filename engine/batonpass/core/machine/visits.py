@@ -6,27 +6,36 @@ from batonpass.core.log import events as ev
 from batonpass.core.log.frozen import build
 from batonpass.core.machine.draft import Draft
 from batonpass.core.machine.state import Frame
-from batonpass.core.team.pattern import Outcome
+from batonpass.core.team.outcome import Outcome
 from batonpass.core.text import clean
 
 
 def deliver(draft: Draft, frame: Frame, outcome: Outcome) -> None:
     """Give an outcome to the caller, or with no caller to the user."""
     text, author = clean(outcome.text), clean(outcome.author) or frame.agent
+    plain_text = draft.is_plain_text(outcome)
     if frame.parent:
-        draft.give_return(frame, outcome.status, text, author)
+        draft.give_return(frame, outcome.status, text, author, plain_text)
     elif outcome.ok:
-        _reply(draft, frame, text, author)
+        _reply(draft, frame, text, author, plain_text)
     else:
         draft.end_turn("stopped" if outcome.status == "stopped" else "failed", text)
 
 
-def _reply(draft: Draft, frame: Frame, text: str, author: str) -> None:
-    event = build(ev.Replied, **draft.head(frame), text=text, author=author)
+def _reply(draft: Draft, frame: Frame, text: str, author: str, plain_text: bool) -> None:
+    writes = draft.answer_writes(frame)
+    event = build(
+        ev.Replied,
+        **draft.head(frame),
+        writes=writes,
+        text=text,
+        author=author,
+        plain_text=plain_text,
+    )
     objection = draft.objection(event)
     if not objection:
         draft.add(event)
-    elif "refused" in frame.retries or frame.position.branches:
+    elif "refused" in frame.retries or frame.position.branches or frame.position.step:
         draft.end_turn("stopped", f"{frame.agent}'s reply breaks the rule {objection.rule}")
     else:
         ask_again(draft, frame, "refused", f"Your reply was not sent. {objection.words}")

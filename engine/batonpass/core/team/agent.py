@@ -10,9 +10,12 @@ from batonpass.core.errors import TeamError
 from batonpass.core.messages import Model
 from batonpass.core.notebook import Drawable
 from batonpass.core.team.context import Isolated, Packet, Policy, Shared, Summary, Window
+from batonpass.core.team.hooks import Hooks
 from batonpass.core.team.limits import Budget
+from batonpass.core.team.output import output_schema
 from batonpass.core.team.signature import takes
-from batonpass.core.team.tools import Tool, ToolContext, tool
+from batonpass.core.team.tool_context import ToolContext
+from batonpass.core.team.tools import Tool, tool
 from batonpass.core.text import check_name, is_name
 
 
@@ -27,9 +30,11 @@ class Agent(Drawable):
         model: Its own model, or a name such as `"anthropic:NAME"`; the runner's by default.
         tools: Plain functions, sync or async, or results of `tool`.
         context: What it is shown: a policy, or a function that says which events to keep.
-        output: A pydantic model that its final answer must match.
+        output: A type that its final answer must fit: any that pydantic validates.
         asks_user: Whether it has `ask_user`, to put a question to the user and then go on.
         budget: What one visit may spend.
+        output_to: A field of the conversation's data, which is set to its accepted answer.
+        hooks: Hooks for this agent alone. They run before the runner's.
     """
 
     name: str
@@ -41,9 +46,11 @@ class Agent(Drawable):
     model: Model | str | None = field(default=None, repr=False)
     tools: Sequence[Callable[..., Any]] = field(default=(), repr=False)
     context: Policy | None = None
-    output: type[BaseModel] | None = None
+    output: Any = None
     asks_user: bool = False
     budget: Budget | None = None
+    output_to: str | None = None
+    hooks: Sequence[Hooks] = field(default=(), repr=False)
     _tools: dict[str, Tool[..., Any]] = field(init=False, repr=False, default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -59,16 +66,25 @@ class Agent(Drawable):
             or callable(self.context)
         ):
             self._refuse("context takes a policy such as Isolated(), or a function of an event.")
-        if self.output is not None and not (
-            isinstance(self.output, type) and issubclass(self.output, BaseModel)
-        ):
-            self._refuse("output takes a pydantic model class.")
+        if self.output is not None:
+            self._check_output()
+        if isinstance(self.hooks, Hooks):
+            object.__setattr__(self, "hooks", (self.hooks,))
         for function in self.tools:
             made = function if isinstance(function, Tool) else tool(function)
             if made.name in self._tools:
                 self._refuse(f"two tools are named {made.name!r}. Rename one with tool(name=...).")
             self._tools[made.name] = made
         object.__setattr__(self, "tools", tuple(self._tools.values()))
+
+    def _check_output(self) -> None:
+        try:
+            output_schema(self.output)
+        except Exception as error:
+            self._refuse(
+                "output takes a pydantic model class, or another type that pydantic can read from "
+                f"JSON, such as list[str] ({str(error).splitlines()[0]})."
+            )
 
     def _refuse(self, problem: str) -> None:
         raise TeamError(f"Agent {self.name!r}: {problem}")

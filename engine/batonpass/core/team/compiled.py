@@ -5,16 +5,16 @@ from __future__ import annotations
 import copy
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
-
-from pydantic import BaseModel
 
 from batonpass.core.errors import TeamError, suggest
 from batonpass.core.log.events import Position
 from batonpass.core.team.agent import Agent, Human, tools_of
+from batonpass.core.team.data import DataModel
 from batonpass.core.team.limits import Limits
+from batonpass.core.team.output import read_collected, read_output
 from batonpass.core.team.pattern import (
     Fork,
     Member,
@@ -22,9 +22,11 @@ from batonpass.core.team.pattern import (
     Push,
     Replace,
 )
-from batonpass.core.team.referee import Referee
-from batonpass.core.team.rules import Rule, Rules, checked_rules
+from batonpass.core.team.referee import COLLECTED, Referee
+from batonpass.core.team.rule_set import RuleSet
+from batonpass.core.team.rules import Rule, monitor_of
 from batonpass.core.team.seats import Edge, OfferedAction, Path, Seat
+from batonpass.core.team.steps import CodeStep
 from batonpass.core.team.tools import TOOL_NAME, Tool, check_tool_name
 
 MAX_DEPTH = 32
@@ -40,12 +42,14 @@ class CompiledTeam:
         limits: Limits,
         rules: Iterable[Rule[Any]] = (),
         approval_expiry: float | None = None,
+        data: DataModel | None = None,
     ) -> None:
         if not isinstance(root, Agent | Pattern):
             raise TeamError(f"{root!r} is not a team. Pass an Agent, or a pattern such as Handoff.")
         self.limits = limits
-        self.rules = checked_rules(rules)
+        self.rules = RuleSet(rules, data)
         self.approval_expiry = approval_expiry
+        self.data = data
         self.referee = Referee()
         self.seats: dict[Path, Seat] = {}
         self.agents: dict[str, Agent] = {}
@@ -53,18 +57,26 @@ class CompiledTeam:
         self.owners: dict[Path, Seat] = {}
         """The seats that can get a user's message."""
         self.entry = self._seat((), Member(root), (), owner=True).entry
+        self.owners.setdefault(self.entry.path, self.entry)  # Only here may a step get a message.
         for seat in self.seats.values():
             seat.next_turn = self._next_turn(seat)
             if seat.agent:
                 self._connect(seat, seat.agent)
         self.tools = tuple(dict.fromkeys(n for a in self.agents.values() for n in tools_of(a)))
-        self.conditional = any(seat.member.enabled for seat in self.seats.values())
+        self.steps = tuple(name for name, a in self.agents.items() if isinstance(a, CodeStep))
+        self.conditional = any(
+            seat.member.enabled or any(tool.enabled for tool in seat.tools.values())
+            for seat in self.seats.values()
+        )
         self.budgeted = any(agent.budget for agent in self.agents.values())
         self.metered = any((limits.seconds, limits.tokens, limits.cost))
         self._check_tool_transfers()
+        self._check_output_fields()
         self.check_rules(self.rules)
 
-    def copy(self, referee: Referee, cast: Callable[[Agent], Agent], rules: Rules) -> CompiledTeam:
+    def copy(
+        self, referee: Referee, cast: Callable[[Agent], Agent], rules: RuleSet
+    ) -> CompiledTeam:
         """The same seats and edges under another referee and rules, with `cast(agent)` in each."""
         team = copy.copy(self)
         team.referee, team.rules = referee, rules
@@ -88,13 +100,42 @@ class CompiledTeam:
     def tools_of(self, agent: str) -> Mapping[str, Tool[..., Any]]:
         return tools_of(self.agents[agent])
 
-    def output(self, author: str, text: str) -> BaseModel | None:
+    def owner_among(self, senders: Sequence[Path]) -> Seat:
+        """Who gets the next message in place of a step: its last sender, or else the entry."""
+        for path in reversed(senders):
+            seat = self.seats.get(path)
+            if seat and not seat.next_turn.position.step:
+                return seat.next_turn
+        return self.entry
+
+    def still_has(self, agent: str, position: Position) -> bool:
+        """Whether the team still has the place at which a stored visit by `agent` stood."""
+        seat = self.seats.get(position.path)
+        return (
+            seat is not None
+            and seat.name == agent
+            and not seat.human
+            and (seat.agent is None) == bool(position.branches)
+            and seat.position.step == position.step
+        )
+
+    def output(self, author: str, text: str) -> Any:
         """`text` as the `output` type of its author, if it has one and the text is of it."""
-        agent = self.agents.get(author)
         try:
-            return agent.output.model_validate_json(text) if agent and agent.output else None
+            if agent := self.agents.get(author):
+                return None if agent.output is None else read_output(agent.output, text)
+            if f"{author} ".startswith(COLLECTED):
+                return read_collected(self._outputs_of(author.removeprefix(COLLECTED)), text)
         except ValueError:
-            return None
+            pass
+        return None
+
+    def _outputs_of(self, members: str) -> list[Any]:
+        """The `output` types found within `members`, as `Visit.collect` names them."""
+        names = {members, *members.split(" or ")}
+        within = (seat.agent for seat in self.seats.values() if names.intersection(seat.path))
+        # The last member of a workflow is the likeliest to have given its answer.
+        return [a.output for a in reversed(list(within)) if a and a.output not in (None, Any)]
 
     def edge(self, seat: Seat, name: str, by_tool: bool) -> Edge | None:
         """The way from `seat` to `name`. A tool can also reach any person of the team."""
@@ -104,20 +145,37 @@ class CompiledTeam:
 
     def check_rules(self, rules: Iterable[Rule[Any]]) -> None:
         """A rule about a name that the team lacks would hold whatever happened, so refuse it."""
-        tools = set(self.tools)
+        tools: dict[str, list[Tool[..., Any]]] = {}
+        for tool in (tool for agent in self.agents for tool in self.tools_of(agent).values()):
+            tools.setdefault(tool.name, []).append(tool)
         agents = {seat.name for seat in self.seats.values() if not _is_container(seat)}
         for rule in rules:
-            for kind, names, known in (("tool", rule.tools, tools), ("agent", rule.agents, agents)):
+            for kind, names, known in (
+                ("tool", rule.tools, set(tools)),
+                ("agent", rule.agents, agents),
+            ):
                 for name in sorted(set(names) - known):
                     hint = suggest(name, sorted(known))
                     raise TeamError(f"Rule {rule.name}: the team has no {kind} {name!r}. {hint}")
+            try:
+                monitor_of(rule).check(tools, has_data=self.data is not None)
+            except ValueError as error:
+                raise TeamError(f"Rule {rule.name}: {error}") from None
+
+    def _check_output_fields(self) -> None:
+        for agent in self.agents.values():
+            field = agent.output_to
+            if field is not None and field not in (self.data.fields if self.data else ()):
+                fix = suggest(field, self.data.fields) if self.data else "Pass Runner(data=Model)."
+                raise TeamError(f"Agent {agent.name!r}: the data has no field {field!r}. {fix}")
 
     def _seat(self, path: Path, member: Member, around: tuple[Pattern, ...], owner: bool) -> Seat:
         if len(path) > MAX_DEPTH:
             raise TeamError(f"Patterns nest over {MAX_DEPTH} deep at {path[-1]!r}. Flatten them.")
         who = member.who
         agent = who if isinstance(who, Agent) else None
-        seat = self.seats[path] = Seat(path, member, around, agent, Position(path=path))
+        position = Position(path=path, step=isinstance(who, CodeStep))
+        seat = self.seats[path] = Seat(path, member, around, agent, position)
         seat.entry = seat
         if isinstance(who, Pattern):
             seat.patterns = (*around, who)
@@ -130,7 +188,7 @@ class CompiledTeam:
                 self.agents[who.name] = agent
             else:
                 self.humans.setdefault(who.name, seat)
-        if owner and seat.entry is seat and not seat.human:
+        if owner and seat.entry is seat and not seat.human and not position.step:
             self.owners[path] = seat
         return seat
 
@@ -160,7 +218,7 @@ class CompiledTeam:
             if not first:
                 pattern.refuse("it forks to nobody. Name one or more members.")
             memory = (*[None] * len(seat.path), start.state)
-            seat.position = Position(path=seat.path, memory=memory, branches=branches(start))
+            seat.position = fork_position(seat.path, memory, start)
         else:
             seat.entry = self.seats[(*seat.path, start)].entry
 
@@ -213,6 +271,16 @@ class CompiledTeam:
 
 def branches(fork: Fork) -> tuple[tuple[str, str | None], ...]:
     return tuple((m, None) if isinstance(m, str) else (m[0], m[1]) for m in fork.members)
+
+
+def fork_position(path: Path, memory: tuple[Any, ...], fork: Fork) -> Position:
+    return Position(
+        path=path,
+        memory=memory,
+        branches=branches(fork),
+        concurrency=fork.concurrency,
+        isolated=bool(fork.isolated),
+    )
 
 
 def tool_name(name: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 from batonpass.core.errors import BatonpassError
 from batonpass.core.log.events import Event, Transferred
 from batonpass.core.messages import Reply, Request
-from batonpass.core.team.tools import ToolContext
+from batonpass.core.team.tool_context import ToolContext
 
 T = TypeVar("T")
 Later: TypeAlias = T | Awaitable[T]
@@ -18,6 +18,14 @@ class Refuse(BatonpassError):
 
 class Hooks:
     """Override any of these, as plain or async methods. Returning None changes nothing."""
+
+    def before_turn(self, ctx: ToolContext[Any], text: str) -> Later[str | Reply | None]:
+        """See a user's message before it is stored. Return other text to store in its place.
+
+        Return `say(...)` to send that reply, or raise `Refuse` to stop the turn. After those two,
+        no model ever sees the message, and whatever was pending stays so.
+        """
+        return None
 
     def before_model(
         self, ctx: ToolContext[Any], request: Request
@@ -31,7 +39,7 @@ class Hooks:
     def after_model(self, ctx: ToolContext[Any], reply: Reply) -> Later[Reply | str | None]:
         """Return another reply. On `Refuse` the agent is asked once more, then stopped.
 
-        While any hook has this method, no text streams until it has passed.
+        While an agent has a hook with this method, its text streams only once it has passed.
         """
         return None
 
@@ -50,7 +58,7 @@ class Hooks:
     ) -> Later[Reply | None]:
         """See a transfer that a model or a tool asks for, and return another `transfer(...)`.
 
-        `Refuse` refuses it.
+        `Refuse` refuses it. Data that it writes is committed if the transfer happens.
         """
         return None
 

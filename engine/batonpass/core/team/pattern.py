@@ -6,41 +6,31 @@ A pattern is asked about its own members, by name. The innermost pattern is aske
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, ClassVar, Literal, NoReturn, TypeAlias
-
-from pydantic import BaseModel
+from typing import Any, ClassVar, Literal, NoReturn, Protocol, TypeAlias
 
 from batonpass.core.errors import TeamError, suggest
-from batonpass.core.log.events import VisitStatus
 from batonpass.core.notebook import Drawable
 from batonpass.core.team.agent import Agent, Human
-from batonpass.core.team.tools import ToolContext, check_tool_name
+from batonpass.core.team.outcome import Outcome
+from batonpass.core.team.steps import as_step
+from batonpass.core.team.tool_context import ToolContext
+from batonpass.core.team.tools import check_tool_name
 from batonpass.core.text import check_name
 
-
-@dataclass(frozen=True, slots=True)
-class Outcome:
-    """How a visit ended. `text` is the answer, or the reason why there is none.
-
-    `author` is the agent whose words these are, `output` their typed form if it has one, and
-    `action` the pattern's action that ended the visit, if any.
-    """
-
-    text: str
-    status: VisitStatus = "ok"
-    author: str = ""
-    output: BaseModel | None = None
-    action: str | None = None
-
-    @property
-    def ok(self) -> bool:
-        """Whether there is an answer."""
-        return self.status == "ok"
-
-
 Predicate: TypeAlias = Callable[[Outcome], object]
+Items: TypeAlias = Callable[[Outcome], Iterable[Any]]
+
+
+class AnswerReader(Protocol):
+    """What looks into answers for a pattern. It is the team's `Referee`."""
+
+    def holds(self, predicate: Predicate, outcome: Outcome) -> bool: ...
+
+    def tasks(self, items: Items, outcome: Outcome) -> list[str]: ...
+
+    def collect(self, outcomes: Sequence[tuple[str, Outcome]]) -> Outcome: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,11 +46,26 @@ class Visit:
     state: Any
     retried: bool
     returns: Mapping[str, Outcome]
-    _judge: Callable[[Predicate, Outcome], bool] = field(repr=False)
+    _reader: AnswerReader = field(repr=False)
 
     def test(self, predicate: Predicate, outcome: Outcome) -> bool:
         """`predicate(outcome)`. Branch on an answer through this, so `check` can try both ways."""
-        return self._judge(predicate, outcome)
+        return self._reader.holds(predicate, outcome)
+
+    def tasks(self, items: Items, outcome: Outcome) -> list[str]:
+        """A task for each of `items(outcome)`: the item itself if it is text, or else its JSON.
+
+        Fan out over an answer through this, so `check` can try different numbers of items.
+        """
+        return self._reader.tasks(items, outcome)
+
+    def collect(self, outcomes: Sequence[tuple[str, Outcome]]) -> Outcome:
+        """One outcome whose `output` lists each of `outcomes`, and whose text is that as JSON.
+
+        An item is the member's output, or else its text, or None if it failed. The whole fails
+        only if there are outcomes and none of them is `ok`.
+        """
+        return self._reader.collect(outcomes)
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,11 +98,26 @@ class Replace:
 
 @dataclass(frozen=True, slots=True)
 class Fork:
-    """Run `members` at once, each a name or a (name, task) pair; then `joined` is asked."""
+    """Run members side by side. `joined` is asked once they have all returned.
+
+    Args:
+        members: Each is a name, or a name and a task. A name may come more than once.
+        state: Replaces the pattern's own.
+        concurrency: How many run at once; all by default. With it, a fork that the turn's limits
+            cannot hold stops before its first branch.
+        isolated: Whether each sees only its task, as a member that is a tool does.
+    """
 
     members: Sequence[str | tuple[str, str]]
     _: KW_ONLY
     state: Any = None
+    concurrency: int | None = None
+    isolated: bool = False
+
+    def __post_init__(self) -> None:
+        most = self.concurrency
+        if most is not None and not (isinstance(most, int) and most >= 1):
+            raise TeamError(f"Fork: concurrency must be 1 or more, not {most!r}.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +147,7 @@ class Action:
     choices: Sequence[str] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Member:
     """Stands in a pattern for `who`, with terms on the transfers that reach it.
 
@@ -145,9 +165,26 @@ class Member:
     enabled: Callable[[ToolContext[Any]], bool | Awaitable[bool]] | None = None
     approval: bool = False
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        who: Agent | Human | Pattern | Callable[..., Any],
+        *,
+        description: str | None = None,
+        tool_name: str | None = None,
+        enabled: Callable[[ToolContext[Any]], bool | Awaitable[bool]] | None = None,
+        approval: bool = False,
+    ) -> None:
+        vars(self).update(
+            who=who if isinstance(who, Pattern) else as_step(who),
+            description=description,
+            tool_name=tool_name,
+            enabled=enabled,
+            approval=approval,
+        )
         if not isinstance(self.who, Agent | Human | Pattern):
-            raise TeamError(f"{self.who!r} cannot be a member. Use an Agent, a Human or a pattern.")
+            raise TeamError(
+                f"{who!r} cannot be a member. Use an Agent, a Human, a pattern or a function."
+            )
         if self.tool_name is not None:
             check_tool_name(self.tool_name)
         if not isinstance(self.approval, bool):
@@ -263,12 +300,16 @@ class Pattern(Drawable):
             cls._written_together = (cls.speaks, cls.finished)
 
 
+def reader_of(visit: Visit) -> AnswerReader:
+    return visit._reader
+
+
 def knows_who_speaks(pattern: Pattern) -> bool:
     """An inherited `speaks` knows nothing of a newer `finished`, and would let a draft out."""
     return type(pattern).finished is pattern._written_together[1]
 
 
-Teammate: TypeAlias = Agent | Human | Pattern | Member
+Teammate: TypeAlias = Agent | Human | Pattern | Member | Callable[..., Any]
 
 
 def _as_member(teammate: Teammate) -> Member:

@@ -1,13 +1,13 @@
-"""A rule is a finite state machine over events. The same one is enforced, checked and audited."""
+"""A rule is a state machine over events. The same one is enforced, checked and audited."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from batonpass.core.errors import TeamError, suggest
-from batonpass.core.log.events import STORED_TYPES, Event
+from batonpass.core.log.events import Call, Event
+from batonpass.core.team.tools import Tool
 
-S = TypeVar("S", covariant=True)  # so that rules with different states share a list type
+S = TypeVar("S", covariant=True)  # It is covariant so that a list can hold any rules.
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,16 +17,21 @@ class Broken:
     message: str
 
 
+@dataclass(frozen=True, slots=True)
+class NeedsApproval(Broken):
+    """The call breaks the rule, unless a person approves of that."""
+
+
 @dataclass(frozen=True, eq=False)
 class Rule(Generic[S]):
-    """A control-flow rule.
+    """A rule about what may happen in a conversation.
 
     Args:
         name: Shown in refusals and reports.
-        start: The state before the first event. States are hashable, and few.
+        start: The state before the first event. For a proof, states are hashable and few.
         step: A pure function from a state and an event to the next state, or to `Broken`.
         on: The event types that `step` is given; all by default.
-        tools: The tools that it names, so that a typo is caught.
+        tools: The tools that it names, so that a typo is caught. It does not filter events.
         agents: The agents that it names, likewise.
     """
 
@@ -37,8 +42,6 @@ class Rule(Generic[S]):
     on: Collection[str] | None = field(default=None, repr=False)
     tools: Collection[str] = field(default=(), repr=False)
     agents: Collection[str] = field(default=(), repr=False)
-    # True for the built-in rules, which read no text and no arguments.
-    _blind: bool = field(default=False, repr=False)
 
     def __post_init__(self) -> None:
         for name in ("on", "tools", "agents"):
@@ -46,35 +49,75 @@ class Rule(Generic[S]):
                 object.__setattr__(self, name, (names,))
 
 
-Rules: TypeAlias = tuple[Rule[Any], ...]
+class Lock(NamedTuple):
+    """Calls that hold the same lock run one at a time, in the order in which they were made."""
+
+    resource: Hashable
+    key: Hashable | None
+    """The part of the resource that is locked, or None for all of it."""
+
+    def excludes(self, other: "Lock") -> bool:
+        overlap = self.key is None or other.key is None or self.key == other.key
+        return overlap and self.resource == other.resource
 
 
-def checked_rules(rules: Iterable[object]) -> Rules:
-    """A rule that listens for an event that does not exist would hold whatever happened."""
-    found = []
-    for rule in rules:
-        if not isinstance(rule, Rule):
-            raise TeamError(f"{rule!r} is not a rule. See batonpass.rules.")
-        for name in sorted(set(rule.on or ()) - set(STORED_TYPES)):
-            hint = suggest(name, STORED_TYPES)
-            raise TeamError(f"Rule {rule.name}: no stored event has the type {name!r}. {hint}")
-        found.append(rule)
-    return tuple(found)
+class Monitor:
+    """A rule as the engine runs it. A built-in rule's `step` is a monitor."""
 
+    reads_words = False
+    """Whether its verdict on a reply may depend on the text, which then cannot stream."""
 
-def step(rule: Rule[Any], state: Any, event: Event) -> Any:
-    """The rule's next state, or `Broken`. A rule that raises counts as broken."""
-    if rule.on is not None and event.type not in rule.on:
+    def judge(self, state: Any, event: Event, read_data: Callable[[], Any]) -> Broken | None:
+        """How `event` would break the rule. If this raises, the rule counts as broken."""
+        raise NotImplementedError
+
+    def follow(self, state: Any, event: Event) -> Any:
+        """The state once `event` has happened, whether or not it broke the rule."""
         return state
-    try:
-        return rule.step(state, event)
-    except Exception as error:
-        return Broken(f"the rule could not judge this ({type(error).__name__}: {error})")
+
+    def __call__(self, state: Any, event: Event) -> Any:
+        return self.judge(state, event, _no_data) or self.follow(state, event)
+
+    def hears(self, tool: str) -> bool:
+        """Whether events about `tool` can matter. It is "" for a tool that no rule names."""
+        return True
+
+    def locks(self, call: Call) -> Iterable[Lock]:
+        return ()
+
+    def reads_data(self, tool: str) -> bool:
+        return False
+
+    def keeps_result(self, tool: str) -> bool:
+        return False
+
+    def check(self, tools: Mapping[str, list[Tool[..., Any]]], has_data: bool) -> None:
+        """Raise `ValueError` if the rule cannot work with a team's tools, which are by name."""
 
 
-def follow(rules: Rules, states: tuple[Any, ...], event: Event) -> tuple[Any, ...]:
-    """The rules' states after `event`. A rule that it breaks stays where it was."""
-    stepped = (step(rule, state, event) for rule, state in zip(rules, states, strict=True))
-    return tuple(
-        old if isinstance(new, Broken) else new for old, new in zip(states, stepped, strict=True)
-    )
+class StepMonitor(Monitor):
+    """Runs a rule that a user wrote. An event that breaks it leaves its state as it was."""
+
+    reads_words = True
+
+    def __init__(self, step: Callable[[Any, Event], Any]) -> None:
+        self._step = step
+
+    def judge(self, state: Any, event: Event, read_data: Callable[[], Any]) -> Broken | None:
+        after = self._step(state, event)
+        return Broken(after.message) if isinstance(after, Broken) else None
+
+    def follow(self, state: Any, event: Event) -> Any:
+        try:
+            after = self._step(state, event)
+        except Exception:
+            return state
+        return state if isinstance(after, Broken) else after
+
+
+def monitor_of(rule: Rule[Any]) -> Monitor:
+    return rule.step if isinstance(rule.step, Monitor) else StepMonitor(rule.step)
+
+
+def _no_data() -> Any:
+    raise TypeError("A rule that takes data cannot be stepped from inside another rule.")

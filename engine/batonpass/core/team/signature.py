@@ -83,6 +83,12 @@ def takes(function: Any, count: int) -> bool:
     return True
 
 
+def return_hint(function: Callable[..., object]) -> Any:
+    """What `function` says that it returns; `Any` if it does not say, or names what is unknown."""
+    layers = list(_layers(function))
+    return _evaluated_if_possible(inspect.signature(layers[-1]).return_annotation, layers)
+
+
 def _layers(function: Any) -> Iterator[Any]:
     """`function`, then what it wraps or calls, down to the function that the author wrote."""
     yield function

@@ -1,38 +1,23 @@
 """Turns a plain function into a tool: a name, a schema and a validator."""
 
-import hashlib
 import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
 from batonpass.core.errors import TeamError, suggest
+from batonpass.core.log.events import Approver
 from batonpass.core.messages import TRANSFER_TOOL, ToolSpec
-from batonpass.core.team.signature import Binder, read_signature
+from batonpass.core.team.output import output_schema
+from batonpass.core.team.signature import Binder, read_signature, return_hint, takes
+from batonpass.core.team.tool_context import ToolContext
 
 P = ParamSpec("P")
 R = TypeVar("R")
-Deps = TypeVar("Deps", covariant=True)
 
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
-
-
-@dataclass(frozen=True, slots=True)
-class ToolContext(Generic[Deps]):
-    """What a tool, a hook or an instructions function knows of the turn. No model sees it."""
-
-    deps: Deps
-    conversation: str = ""
-    agent: str = ""
-    task: str | None = None
-    _call: str = field(default="", repr=False)
-
-    @property
-    def idempotency_key(self) -> str:
-        """Unique to this tool call, and the same if `Resume()` runs the call again."""
-        return hashlib.sha256(f"{self.conversation}\n{self._call}".encode()).hexdigest()[:32]
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,17 +33,34 @@ class Tool(Generic[P, R]):
     idempotent: bool = False
     timeout: float | None = None
     transfers: tuple[str, ...] = ()
+    enabled: Callable[[Any], object] | None = None
+    external: bool = False
+    approver: Approver = "operator"
+    final: bool = False
 
     def __post_init__(self) -> None:
         check_tool_name(self.name)
         if self.timeout is not None and not self.timeout > 0:
             raise TeamError(f"Tool {self.name!r}: timeout must be above 0 seconds, or None.")
+        if self.approver not in ("operator", "user"):
+            raise TeamError(f"Tool {self.name!r}: approver must be 'operator' or 'user'.")
+        if self.approver == "user" and not (self.approval or self.external):
+            raise TeamError(f"Tool {self.name!r}: approver= needs approval= or external=True.")
+        if self.external and (self.idempotent or self.timeout or self.transfers):
+            raise TeamError(
+                f"Tool {self.name!r} is external, so it has no body to repeat, time or transfer "
+                "from. Remove idempotent=, timeout= and transfers=."
+            )
+        if self.external:
+            self._check_answer_type()
+        if self.enabled is not None and not takes(self.enabled, 1):
+            raise TeamError(f"Tool {self.name!r}: enabled takes a function of ctx.")
         schema = self.spec.parameters
         if callable(self.approval) and schema.get("additionalProperties") is False:
             names = (
                 self.bind.keys if isinstance(self.bind, Binder) else schema.get("properties", ())
             )
-            known = [*names, *filter(None, [self.context_parameter])]
+            known = [*names, "ctx", *filter(None, [self.context_parameter])]
             for p in inspect.signature(self.approval).parameters.values():
                 variadic = p.kind in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
                 if not variadic and p.default is p.empty and p.name not in known:
@@ -66,6 +68,15 @@ class Tool(Generic[P, R]):
                         f"Tool {self.name!r}: approval= takes {p.name!r}, which is not one of "
                         f"its arguments. {suggest(p.name, known)}"
                     )
+
+    def _check_answer_type(self) -> None:
+        try:
+            output_schema(return_hint(self.function))
+        except Exception as error:
+            raise TeamError(
+                f"Tool {self.name!r} is external, so pydantic must be able to read its return type "
+                f"from JSON ({str(error).splitlines()[0]})."
+            ) from None
 
     @property
     def name(self) -> str:
@@ -90,6 +101,10 @@ def tool(
     idempotent: bool = False,
     timeout: float | None = None,
     transfers: Sequence[str] = (),
+    enabled: Callable[[ToolContext[Any]], bool | Awaitable[bool]] | None = None,
+    external: bool = False,
+    approver: Approver = "operator",
+    final: bool = False,
 ) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(
     function: Callable[P, R] | None = None,
@@ -101,16 +116,26 @@ def tool(
     idempotent: bool = False,
     timeout: float | None = None,
     transfers: Sequence[str] = (),
+    enabled: Callable[[ToolContext[Any]], bool | Awaitable[bool]] | None = None,
+    external: bool = False,
+    approver: Approver = "operator",
+    final: bool = False,
 ) -> Tool[P, R] | Callable[[Callable[P, R]], Tool[P, R]]:
     """Make a function, sync or async, a tool. Type hints and the docstring give the schema.
 
     Args:
         name: What the model calls it; the function's name by default.
         description: What the model is told; the docstring by default.
-        approval: Whether a person must approve a call, or a function of its arguments that says.
+        approval: Whether a person must approve a call, or a function that says. It takes any of
+            the tool's arguments by name, and `ctx`.
         idempotent: Whether `Resume()` may run it again when a crash left its outcome unknown.
         timeout: Seconds after which the call is closed with its outcome unknown.
         transfers: The names for which it may return `transfer(name)`.
+        enabled: A function of `ctx`. While it is false, the model is not offered the tool.
+        external: Whether it runs outside, as in a front end. Its body is never run: a call pauses
+            the turn until `Answer` gives the result.
+        approver: With "user", the conversation's own user may approve or answer a call.
+        final: Whether its successful result is the agent's answer, with no further model call.
     """
 
     def build(function: Callable[P, R]) -> Tool[P, R]:
@@ -121,7 +146,20 @@ def tool(
         if description is not None:
             spec = ToolSpec(spec.name, description, spec.parameters)
         targets = (transfers,) if isinstance(transfers, str) else tuple(transfers)
-        return Tool(spec, function, bind, context, approval, idempotent, timeout, targets)
+        return Tool(
+            spec=spec,
+            function=function,
+            bind=bind,
+            context_parameter=context,
+            approval=approval,
+            idempotent=idempotent,
+            timeout=timeout,
+            transfers=targets,
+            enabled=enabled,
+            external=external,
+            approver=approver,
+            final=final,
+        )
 
     return build if function is None else build(function)
 

@@ -14,7 +14,7 @@ from opentelemetry.context import Context
 from batonpass.core.errors import TeamError
 from batonpass.core.log.events import Event
 from batonpass.core.team.hooks import Hooks
-from batonpass.core.team.tools import ToolContext
+from batonpass.core.team.tool_context import ToolContext
 from batonpass.integrations.otel.spans import Span, spans_of
 
 

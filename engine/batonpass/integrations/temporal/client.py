@@ -20,8 +20,8 @@ from batonpass.integrations.temporal.workflow import (
     Standing,
 )
 from batonpass.runtime.player import checked_id
-from batonpass.runtime.result import Result, RunFailed, result_of
-from batonpass.runtime.runner import Runner, config_of
+from batonpass.runtime.result import Result, RunFailed
+from batonpass.runtime.runner import Runner, player_of
 
 # Temporal warns from 512 KB and refuses from 2 MB, and quoting can double a command's size.
 MAX_COMMAND = 250_000
@@ -65,7 +65,7 @@ async def send(
             "The turn ran, but is not in this runner's store. Unless the conversation has just "
             "been deleted, give the runner the store of the workers."
         )
-    result = result_of(config_of(runner).team, id, events)
+    result = await player_of(runner).past_result(id, events)
     if result.status == "failed":
         raise RunFailed(result)
     return result

@@ -11,9 +11,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from batonpass.core.log.commands import Command, GiveBack, HumanReply, Send, TakeOver
+from batonpass.core.log.commands import GiveBack, HumanReply, Send, TakeOver
 from batonpass.core.log.events import Event
 from batonpass.core.machine.decide import decide
+from batonpass.core.machine.effects import PlainCommand
 from batonpass.core.machine.fold import apply, initial
 from batonpass.runtime.runner import Runner, config_of
 from batonpass.server.openai.chat_request import Said
@@ -112,7 +113,7 @@ class Histories:
         state = apply(initial(team), *log, rules=team.rules)
         if history:
             known = any(seat.name == owner for seat in team.owners.values())
-            commands: list[Command] = [
+            commands: list[PlainCommand] = [
                 TakeOver(IMPORTER),
                 *(
                     Send(s.text, s.attachments) if s.by_user else HumanReply(s.text)

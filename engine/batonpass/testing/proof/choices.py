@@ -6,6 +6,8 @@ Tape = tuple[int, ...]
 
 
 class Choices:
+    """All but the guesses are noted, so that a replay can bring them about."""
+
     def __init__(self) -> None:
         self.start(())
 
@@ -14,13 +16,35 @@ class Choices:
         self._tape = tape
         self._widths: list[int] = []
         self.tests: list[bool] = []
+        """What each of a pattern's predicates said."""
+        self.items: list[int] = []
+        """How many items each fan-out had."""
+        self.gated: list[bool] = []
+        """What each step's `approval` function said."""
+        self.verdicts: list[tuple[str, bool]] = []
+        """Each rule whose test or total was asked, and whether it let the call pass."""
         self.struck: set[str] = set()
-        self.guesses = 0  # choices that a replay cannot bring about at will
-        self.questions = 0  # put to patterns
+        """The limits that have been reached."""
+        self.guesses = 0
+        """How many choices were made that a replay cannot bring about at will."""
+        self.questions = 0
+        """How many questions were put to patterns."""
 
     def test(self) -> bool:
         self.tests.append(bool(self._choose(2)))
         return self.tests[-1]
+
+    def count_items(self, most: int) -> int:
+        self.items.append([1, 0, *range(2, most + 1)][self._choose(most + 1)])
+        return self.items[-1]
+
+    def gate(self) -> bool:
+        self.gated.append(bool(self._choose(2)))
+        return self.gated[-1]
+
+    def passes(self, rule: str, may_fail: bool) -> bool:
+        self.verdicts.append((rule, not (may_fail and self._choose(2))))
+        return self.verdicts[-1][1]
 
     def guess(self, width: int) -> int:
         chosen = self._choose(width)

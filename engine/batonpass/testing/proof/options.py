@@ -2,21 +2,22 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 from batonpass.core.errors import ModelError
-from batonpass.core.log.commands import Approve, Command, Reject, Resume
-from batonpass.core.log.events import Call
+from batonpass.core.log.commands import Approve, Reject, Resume
+from batonpass.core.log.events import Call, FinalAnswer
 from batonpass.core.machine import effects as fx
-from batonpass.core.machine.menu import call_id, menu_for
-from batonpass.core.machine.state import Frame, State, pending
+from batonpass.core.machine.menu import menu_for
+from batonpass.core.machine.state import Frame, State, call_id, pending
 from batonpass.core.messages import TRANSFER_TOOL, Reply
 from batonpass.core.team.compiled import CompiledTeam
 from batonpass.core.team.context import Summary
 from batonpass.core.team.hooks import Refuse
-from batonpass.runtime.runner import Runner, config_of
+from batonpass.runtime.turn_context import RunnerConfig
 from batonpass.testing.proof.plan import Plan
-from batonpass.testing.proof.replies import Batch, Replies
+from batonpass.testing.proof.replies import Batch, Replies, ways_to_mark
 from batonpass.testing.simulation.samples import answer_for
 from batonpass.testing.simulation.steps import Step, asked, calls_of, command_of
 
@@ -31,9 +32,17 @@ class Expiry:
     frame: int
     call: str
 
+    def applied_to(self, state: State) -> State:
+        state = state.copy()
+        calls = state.frames[self.frame].calls
+        if approval := calls[self.call].approval:
+            expired = approval.model_copy(update={"expires": 0})
+            calls[self.call] = calls[self.call]._replace(approval=expired)
+        return state
+
 
 class Option(NamedTuple):
-    input: Command | fx.EffectResult | Expiry
+    input: fx.Input | Expiry
     step: Step
     cost: int = USUAL
     reply: Reply | Exception | None = None
@@ -47,14 +56,14 @@ CRASH = Option(Resume(), Step("crash"), 2 * UNUSUAL)
 class Options:
     """`bounded` is set once some agent's replies were tried only up to `plan.calls` calls."""
 
-    def __init__(self, runner: Runner, team: CompiledTeam, plan: Plan, give_back_to: bool) -> None:
+    def __init__(
+        self, config: RunnerConfig, team: CompiledTeam, plan: Plan, give_back_to: bool
+    ) -> None:
         self.bounded = False
-        self._team, self._plan, self._hooks = team, plan, config_of(runner).hooks
+        self._team, self._plan, self._config = team, plan, config
         self._override = UNUSUAL if give_back_to else OVERRIDE
         self._replies: dict[object, Replies] = {}
         self._answers = {name: answer_for(agent.output) for name, agent in team.agents.items()}
-        budgets = [agent.budget for agent in config_of(runner).team.agents.values() if agent.budget]
-        self._deadline = runner.limits.seconds or any(budget.seconds for budget in budgets)
         noticed = {agent for agent, _ in plan.noticed}
         loud = [path for path, seat in team.seats.items() if seat.name in noticed]
         self._loud = {path[:depth] for path in loud for depth in range(len(path) + 1)}
@@ -74,7 +83,7 @@ class Options:
                     yield from self._results(state, frame, frame.calls[effect.call].call)
                 else:
                     yield from self._model(state, frame)
-            if not urgent:
+            if not urgent or _tool_of(state, urgent[0]) in self._plan.voidable:
                 yield from (CANCEL,) if self._plan.plain else (CANCEL, CRASH)
         if self._team.approval_expiry and not self._plan.plain:
             for frame, call, approval in state.awaiting():
@@ -88,8 +97,11 @@ class Options:
         """
         if not self._plan.plain:
             return []
-        tools = [effect for effect in effects if effect.call]
-        return (tools or [e for e in effects if "empty" in state.frames[e.frame].retries])[:1]
+        in_any_order = {"", *self._team.steps, *self._plan.ordered}
+        tools = [effect for effect in effects if _tool_of(state, effect) not in in_any_order]
+        return (
+            tools or [e for e in effects if not e.call and "empty" in state.frames[e.frame].retries]
+        )[:1]
 
     def _first(self, state: State, effects: list[fx.Effect]) -> list[fx.Effect]:
         """Some effects that may as well end before the others, since no rule can tell."""
@@ -112,10 +124,15 @@ class Options:
         yield _command(Step("message", "Hello."))
         if state.status in ("paused", "failed", "stopped", "cancelled"):
             yield _command(Step("resume"), UNUSUAL)
-        for _, call, approval in state.awaiting():
+        for frame, call, approval in state.awaiting():
             if approval.expires != 0:
                 nth = _rank(state, approval.tool, call)
-                yield Option(Approve(approval.id), Step("approve", approval.tool, nth=nth))
+                step = Step("approve", approval.tool, nth=nth)
+                if approval.external:
+                    for returned, cost in self._answers_to(frame, frame.calls[call].call):
+                        yield Option(fx.CallAnswered(approval.id, returned), step, cost)
+                else:
+                    yield Option(Approve(approval.id), step)
                 yield Option(Reject(approval.id), Step("reject", approval.tool, nth=nth))
         for person in (PERSON, *(() if self._plan.plain else self._team.humans)):
             if person not in self._team.agents:
@@ -134,7 +151,9 @@ class Options:
         step, answer = Step("answer", name, nth=nth), self._answers[name]
         for batch in self._batches(state, frame):
             calls = tuple(
-                candidate.call.model_copy(update={"id": call_id(frame.model_call_seq, index)})
+                candidate.call.model_copy(
+                    update={"id": call_id(frame.model_call_seq, index) + candidate.marks}
+                )
                 for index, candidate in enumerate(batch)
             )
             gated = tuple(said for candidate in batch for said in candidate.gated)
@@ -151,10 +170,12 @@ class Options:
             yield Option(fx.ModelAnswered(id, {}), step, UNUSUAL, Reply())
         yield Option(fx.ModelErred(id, {}, str(FAILURE)), step, UNUSUAL, FAILURE)
         yield Option(fx.ModelErred(id, {}, str(STOP), "stopped"), step, UNUSUAL + 1, STOP)
-        if agent.output:
-            invalid = fx.ModelAnswered(id, {}, "?", fault="invalid")
+        invalid = fx.ModelAnswered(id, {}, "?", fault="invalid")
+        if agent.output is not None:
             yield Option(invalid, step, UNUSUAL, Reply("?"))
-        if self._hooks.after_model:
+        elif not self._plan.plain:
+            yield Option(invalid, step, GUESS)  # A provider found a call malformed, for instance.
+        if self._config.hooks_of(name).after_model:
             refused = Step("answer", name, nth=nth, refused=True)
             yield Option(fx.ModelAnswered(id, {}, fault="refused"), refused, UNUSUAL, Reply(answer))
         if isinstance(agent.context, Summary) and not self._plan.plain:
@@ -168,20 +189,49 @@ class Options:
             self.bounded |= self._replies[key].bounded
         return iter(self._replies[key])
 
+    def _successes(self, frame: Frame, call: Call) -> Iterator[tuple[fx.ToolReturned, int]]:
+        """Each way in which a call can succeed, and its cost."""
+        tool, agent = self._team.tools_of(frame.agent)[call.name], frame.agent
+        text = self._answers[agent] if tool.final or frame.position.step else ""
+        taken = tool.spec.parameters.get("properties", ())
+        returned = [key for key in self._plan.keys.get(call.name, ()) if key not in taken]
+        finals: list[FinalAnswer | None] = [FinalAnswer() if tool.final else None]
+        if tool.final and not self._plan.plain:
+            finals += [
+                FinalAnswer(text=""),
+                FinalAnswer(fault="invalid"),
+                FinalAnswer(fault="refused"),
+            ]
+        for marks, final in product(ways_to_mark(returned, self._plan), finals):
+            result = fx.ToolReturned(
+                frame.id, call.id, "ok", text, final=final, original=marks or None
+            )
+            yield result, USUAL if final is finals[0] else GUESS
+
+    def _answers_to(self, frame: Frame, call: Call) -> Iterator[tuple[fx.ToolReturned, int]]:
+        yield from self._successes(frame, call)
+        if self._config.hooks_of(frame.agent).after_tool:
+            yield fx.ToolReturned(frame.id, call.id, "error", ""), GUESS
+
     def _results(self, state: State, frame: Frame, call: Call) -> Iterator[Option]:
         team, name, plain = self._team, call.name, self._plan.plain
         seat, tool = team.seats[frame.position.path], team.tools_of(frame.agent)[name]
         nth = _rank(state, name, call.id, "running")
         failure = Step("fail", name, nth=nth)
-        yield Option(fx.ToolReturned(frame.id, call.id, "ok", ""), Step("succeed", name, nth=nth))
+        for returned, cost in self._successes(frame, call):
+            yield Option(returned, Step("succeed", name, nth=nth), cost)
         yield Option(fx.ToolReturned(frame.id, call.id, "error", ""), failure, UNUSUAL)
-        if (tool.timeout or self._deadline) and not plain:
+        if not plain:  # It timed out, its result was unreadable, or its writes were dropped.
             yield Option(fx.ToolReturned(frame.id, call.id, "unknown", ""), failure, GUESS)
         # A hook can aim a tool's transfer at any other target.
-        others = (*seat.edges, *team.humans) if self._hooks.before_transfer else ()
+        others = (
+            (*seat.edges, *team.humans)
+            if self._config.hooks_of(frame.agent).before_transfer
+            else ()
+        )
         for target in dict.fromkeys((*tool.transfers, *others) if tool.transfers else ()):
             edge, step = team.edge(seat, target, True), Step("transfer", name, nth=nth, to=target)
-            for refused in (False,) if plain else (False, True):
+            for refused in (False,) if plain and not frame.position.step else (False, True):
                 moved = Call(
                     id=call.id,
                     name=TRANSFER_TOOL,
@@ -193,6 +243,11 @@ class Options:
                 )
                 report = fx.ToolReturned(frame.id, call.id, "transferred", "", moved)
                 yield Option(report, step, GUESS if refused else USUAL + (target in others))
+
+
+def _tool_of(state: State, effect: fx.Effect) -> str:
+    """The tool that runs as `effect`, or "" for a model call."""
+    return state.frames[effect.frame].calls[effect.call].call.name if effect.call else ""
 
 
 def _command(step: Step, cost: int = USUAL) -> Option:

@@ -1,22 +1,37 @@
-"""Learns what patterns depend on, by asking each question again with the answers' text hidden."""
+"""Learns what patterns depend on, by asking each question again with the answers sealed."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic_core import from_json, to_json
 
 from batonpass.core.log.events import VisitStatus
 from batonpass.core.team.compiled import CompiledTeam, branches
-from batonpass.core.team.pattern import Fork, Move, Outcome, Pattern, Pop, Push, Replace, Visit
+from batonpass.core.team.outcome import Outcome
+from batonpass.core.team.pattern import (
+    AnswerReader,
+    Fork,
+    Items,
+    Move,
+    Pattern,
+    Pop,
+    Predicate,
+    Push,
+    Replace,
+    Visit,
+    reader_of,
+)
+from batonpass.core.team.referee import COLLECTED
+from batonpass.testing.proof.blind_run import OutcomeWithNoOutput, Sealed, is_blind
 from batonpass.testing.proof.choices import Choices
-from batonpass.testing.proof.spying import Spy, attempt
-from batonpass.testing.simulation.samples import ANSWER, answer_for
+from batonpass.testing.simulation.samples import ANSWER, ITEM, answer_for
 
 MAX_QUESTIONS = 2000
 STATUSES: tuple[VisitStatus, ...] = ("ok", "empty", "failed", "stopped")
-# What code may raise and catch without having touched a spy.
-HARMLESS = (StopIteration, GeneratorExit, KeyError, IndexError)
+
+Outcomes = Sequence[tuple[str, Outcome]]
 
 
 class Endless(BaseException):
@@ -24,131 +39,236 @@ class Endless(BaseException):
 
 
 class PatternProbes:
-    """What is known so far of a team's patterns.
-
-    `joins` is set once one looks at what its members returned together, or moves on it. `texts`
-    and `outputs` hold every answer that a pattern was shown, and so may have kept in its state.
-    """
+    """What is known so far of a team's patterns."""
 
     def __init__(self, team: CompiledTeam, choices: Choices) -> None:
         self.choices = choices
         self.joins = False
+        """Set once a pattern looks at what its members returned together, or moves on it."""
         self.guessing = True
         self.doubts: dict[str, None] = {}
-        self.texts: set[str] = set()
-        self.outputs: list[Any] = []  # as JSON data, which is how a state comes back
+        self._texts = {ITEM}
+        """Every answer that a pattern was shown, and so may have kept in its state."""
+        self._outputs: list[Any] = []
+        """Their outputs as JSON data, which is how a state comes back."""
+        self._blind: dict[object, bool] = {}
+        self._fanning_out: set[int] = set()
         seats = team.seats.values()
-        actions = [action for seat in seats for _, action in seat.actions.values()]
-        self.chosen = {action.name for action in actions if action.choices}
-        self.names = {seat.name for seat in seats} | {c for a in actions for c in a.choices}
+        offered = [(seat.name, action) for seat in seats for _, action in seat.actions.values()]
+        self._actions = {action.name for _, action in offered}
+        free = {(agent, action.name) for agent, action in offered if not action.choices}
+        self.chosen = {(agent, action.name) for agent, action in offered} - free
+        """By agent and name, the actions whose every value the search tries."""
+        self._names = {seat.name for seat in seats} | {c for _, a in offered for c in a.choices}
         self.forked = {name for seat in seats for name, _ in seat.position.branches}
         moves = (edge.move for seat in seats for edge in seat.edges.values())
         self.delegated = {move.member for move in moves if isinstance(move, Push)}
+        self._not_always_a_model = {
+            name
+            for name, agent in team.agents.items()
+            if agent.output is not None
+            and (name in team.steps or not isinstance(_sample(team, name).output, BaseModel))
+        }
         self.outcomes: dict[str, dict[tuple[str, str], Outcome]] = {}
+        """By member, every outcome that it could have returned."""
         for seat in seats:
-            text = answer_for(seat.agent.output) if seat.agent else ANSWER
             for member in seat.path:
                 for status in STATUSES:
-                    output = team.output(seat.name, text) if status == "ok" else None
-                    outcome = Outcome(text, status, seat.name, output)
+                    outcome = _sample(team, seat.name, status)
                     self.outcomes.setdefault(member, {})[status, seat.name] = outcome
 
-    def probe(self, pattern: Pattern) -> "_Probe":
-        return _Probe(pattern, self)
+    def finished(self, pattern: Pattern, visit: Visit, outcome: Outcome) -> Move | None:
+        finished = pattern.finished
+        if getattr(finished, "__func__", None) is Pattern.finished:
+            return Pop(outcome)
+        question = _Question(self, pattern, finished, visit, outcome)
+        self._require_blind(question, self.sealed(outcome), self.shape(outcome))
+        return question.move
+
+    def joined(
+        self, pattern: Pattern, visit: Visit, outcomes: Outcomes, calls: int, items: int
+    ) -> Move | None:
+        """`calls` and `items` are the most delegations and items that the search tries at once."""
+        joined = pattern.joined
+        if getattr(joined, "__func__", None) is Pattern.joined:
+            return None
+        question = _Question(self, pattern, joined, visit, outcomes)
+        shape = tuple((member, self.shape(outcome)) for member, outcome in outcomes)
+        looks = not self._is_blind(question, Sealed(), ("all sealed", shape))
+        self.joins |= looks or question.move is not None
+        self._require_blind(question, [(m, self.sealed(o)) for m, o in outcomes], shape)
+        if looks and self.guessing:
+            return self._move_after_more(pattern, visit, outcomes, calls, items) or question.move
+        return question.move
+
+    def _move_after_more(
+        self, pattern: Pattern, visit: Visit, outcomes: Outcomes, calls: int, items: int
+    ) -> Move | None:
+        """The most outcomes that are tried also stand for more, on which any move may follow."""
+        offers = pattern.transfers(visit.member) if visit.member in pattern.members else ()
+        delegated = {move.member for move in offers if isinstance(move, Push)}
+        targets: Sequence[str] = ()
+        if len(outcomes) >= calls and delegated.issuperset(member for member, _ in outcomes):
+            targets = pattern.successors(visit.member)
+        elif len(outcomes) >= items and id(pattern) in self._fanning_out:
+            targets = [n for n, m in pattern.members.items() if not (m.approval or m.enabled)]
+        chosen = self.choices.guess(len(targets) + 1) if targets else 0
+        return Replace(targets[chosen - 1]) if chosen else None
 
     def masked(self, state: Any, mask: object) -> Any:
         """A pattern's state with `mask` for each answer in it."""
-        if state in self.outputs:
+        if state in self._outputs:
             return mask
         if isinstance(state, str):
-            return mask if state in self.texts else state
+            return mask if state in self._texts else state
         if isinstance(state, dict):
             return {key: self.masked(value, mask) for key, value in state.items()}
         if isinstance(state, list | tuple):
             return [self.masked(item, mask) for item in state]
         return state
 
-    def hidden(self, outcome: Outcome) -> Outcome:
-        if outcome.action in self.chosen:
-            return outcome  # The search tries each of the action's choices, and one other value.
-        if outcome.text not in self.names:
-            self.texts.add(outcome.text)
-        spy: Any = Spy()
+    def sealed(self, outcome: Outcome) -> Outcome:
+        if (outcome.author, outcome.action) in self.chosen:
+            return outcome
+        if outcome.text not in self._names:
+            self._texts.add(outcome.text)
+        if outcome.ok and outcome.author in self._not_always_a_model:
+            return OutcomeWithNoOutput(Sealed(), "ok", outcome.author, None, outcome.action)
         if outcome.output is None:
-            return replace(outcome, text=spy)
-        if (output := from_json(to_json(outcome.output))) not in self.outputs:
-            self.outputs.append(output)
-        return replace(outcome, text=spy, output=spy)
+            return replace(outcome, text=Sealed())
+        if (output := from_json(to_json(outcome.output))) not in self._outputs:
+            self._outputs.append(output)
+        return replace(outcome, text=Sealed(), output=Sealed())
 
+    def shape(self, outcome: Outcome) -> tuple[object, ...]:
+        """All that is left of an outcome once it is sealed."""
+        value = (outcome.author, outcome.action) in self.chosen and outcome.text
+        return outcome.status, outcome.author, outcome.action, value, outcome.output is None
 
-class _Probe:
-    def __init__(self, pattern: Pattern, known: PatternProbes) -> None:
-        self._pattern, self._known = pattern, known
+    def _is_blind(self, question: "_Question", sealed: object, shape: object) -> bool:
+        key = question.key(shape)
+        if key not in self._blind:
+            self._blind[key] = question.is_blind(sealed)
+        return self._blind[key]
 
-    def __repr__(self) -> str:
-        return repr(self._pattern)
-
-    def finished(self, visit: Visit, outcome: Outcome) -> Move | None:
-        finished = self._pattern.finished
-        if getattr(finished, "__func__", None) is Pattern.finished:
-            return Pop(outcome)
-        hidden = self._known.hidden(outcome)
-        return self._ask(visit, lambda v: finished(v, outcome), lambda v: finished(v, hidden))
-
-    def joined(self, visit: Visit, outcomes: Sequence[tuple[str, Outcome]]) -> Move | None:
-        joined, known = self._pattern.joined, self._known
-        if getattr(joined, "__func__", None) is Pattern.joined:
-            return None
-        # Until a pattern is known to look at the outcomes, it is shown none of them.
-        hidden: Any = [(m, known.hidden(o)) for m, o in outcomes] if known.joins else Spy()
-        joins, doubts = known.joins, dict(known.doubts)
-        move = self._ask(visit, lambda v: joined(v, outcomes), lambda v: joined(v, hidden))
-        if not joins and (move is not None or known.doubts != doubts):
-            known.joins, known.doubts = True, doubts
-        return move
-
-    def _ask(
-        self,
-        visit: Visit,
-        question: Callable[[Visit], Move | None],
-        blindfolded: Callable[[Visit], Move | None],
-    ) -> Move | None:
-        known, choices = self._known, self._known.choices
-        choices.questions += 1
-        if choices.questions > MAX_QUESTIONS:
-            raise Endless(repr(self))
-        returns = _Returns(visit.returns, known)
-        tested = len(choices.tests)
-        try:
-            move = question(replace(visit, returns=returns))
-        except Exception as error:
-            self._doubt(f"raises {type(error).__name__}, so its other moves are unknown")
-            raise
-        tests = iter(choices.tests[tested:])
-        shadow = Visit(
-            visit.member,
-            known.masked(visit.state, Spy()),
-            visit.retried,
-            _Hidden(returns, known),
-            lambda predicate, outcome: next(tests),
-        )
-        if any(
-            not isinstance(error, HARMLESS) for error in attempt(lambda: blindfolded(shadow))[1]
-        ):
-            self._doubt("reads an answer's text or output. Branch on one with visit.test(...)")
-        if returns.ordered:
-            self._doubt("goes through visit.returns, whose order the search does not vary")
-        if isinstance(move, Pop) and move.outcome.author not in ("", *known.names):
-            self._doubt(f"names an author, {move.outcome.author!r}, who is not in the team")
-        # A move can hold an answer unread, and a real answer may be a member's name.
-        if any(name not in self._pattern.members for name in _targets(move)):
-            self._doubt("moves to a name that is no member's, as if an answer chose it")
+    def _require_blind(self, question: "_Question", sealed: object, shape: object) -> None:
+        pattern, move = question.pattern, question.move
+        if not self._is_blind(question, sealed, shape):
+            self.doubt(
+                pattern, "reads an answer's text or output. Branch on one with visit.test(...)"
+            )
+        if question.returns.ordered:
+            self.doubt(pattern, "goes through visit.returns, whose order the search does not vary")
+        # A move can hold an answer unread, and a real answer may be any of these names.
+        if any(name not in pattern.members for name in _targets(move)):
+            self.doubt(pattern, "moves to a name that is no member's, as if an answer chose it")
+        if isinstance(move, Replace) and move.kind in self._texts:
+            self.doubt(pattern, "makes a move of a kind that an answer chose")
+        if isinstance(move, Pop):
+            author, status = move.outcome.author, move.outcome.status
+            if author not in ("", *self._names) and not f"{author} ".startswith(COLLECTED):
+                self.doubt(pattern, f"names an author, {author!r}, who is not in the team")
+            if status in self._texts or move.outcome.action in self._texts - self._actions:
+                self.doubt(pattern, "gives an outcome a status or an action that an answer chose")
         if isinstance(move, Fork):
-            known.joins = True  # Its branches are no part of the team's fixed shape.
-        return move
+            self.joins = True  # Its branches are no part of the team's fixed shape.
+        if question.reader.fanned_out:
+            self._fanning_out.add(id(pattern))
 
-    def _doubt(self, problem: str) -> None:
-        self._known.doubts[f"{self!r} {problem}"] = None
+    def doubt(self, pattern: Pattern, problem: str) -> None:
+        self.doubts[f"{pattern!r} {problem}"] = None
+
+
+class _Question:
+    """One question to a pattern. Making it asks the pattern, and `move` is the answer."""
+
+    def __init__(
+        self,
+        known: PatternProbes,
+        pattern: Pattern,
+        method: Callable[[Visit, Any], Move | None],
+        visit: Visit,
+        argument: object,
+    ) -> None:
+        known.choices.questions += 1
+        if known.choices.questions > MAX_QUESTIONS:
+            raise Endless(repr(pattern))
+        self.pattern, self.returns = pattern, _Returns(visit.returns, known)
+        self.reader = _NotingReader(reader_of(visit))
+        self._known, self._method, self._visit, self._argument = known, method, visit, argument
+        self._state = to_json(visit.state)  # The pattern may change its copy.
+        try:
+            self.move = method(replace(visit, returns=self.returns, _reader=self.reader), argument)
+        except Exception as error:
+            known.doubt(pattern, f"raises {type(error).__name__}, so its other moves are unknown")
+            raise
+
+    def key(self, shape: object) -> object:
+        """All that the pattern can see of this question with the answers sealed."""
+        known, visit = self._known, self._visit
+        state = to_json(known.masked(from_json(self._state), "\0"))
+        returns = tuple((m, o and known.shape(o)) for m, o in self.returns.found.items())
+        told = tuple(known.shape(a) if isinstance(a, Outcome) else str(a) for a in self.reader.told)
+        return id(self.pattern), visit.member, visit.retried, state, returns, told, shape
+
+    def is_blind(self, sealed: object) -> bool:
+        known, method, visit, told = self._known, self._method, self._visit, self.reader.told
+
+        def seeing() -> None:
+            again = replace(visit, state=from_json(self._state), _reader=_Repeating(told))
+            method(replace(again, returns=_Shown(self.returns, lambda o: o)), self._argument)
+
+        def blind() -> None:
+            reader = _Repeating([_seal_told(known, answer) for answer in told])
+            state = known.masked(from_json(self._state), Sealed())
+            again = replace(visit, state=state, _reader=reader)
+            method(replace(again, returns=_Shown(self.returns, known.sealed)), sealed)
+
+        return is_blind(seeing, blind)
+
+
+def _seal_told(known: PatternProbes, answer: object) -> object:
+    if isinstance(answer, Outcome):
+        return known.sealed(answer)
+    return [Sealed() for _ in answer] if isinstance(answer, list) else answer
+
+
+class _NotingReader:
+    """Notes what a pattern is told about answers, so that it can be told the same again."""
+
+    def __init__(self, reader: AnswerReader) -> None:
+        self._reader = reader
+        self.told: list[Any] = []
+        self.fanned_out = False
+
+    def holds(self, predicate: Predicate, outcome: Outcome) -> bool:
+        self.told.append(holds := self._reader.holds(predicate, outcome))
+        return holds
+
+    def tasks(self, items: Items, outcome: Outcome) -> list[str]:
+        self.fanned_out = True
+        self.told.append(tasks := self._reader.tasks(items, outcome))
+        return list(tasks)
+
+    def collect(self, outcomes: Outcomes) -> Outcome:
+        self.told.append(collected := self._reader.collect(outcomes))
+        return collected
+
+
+class _Repeating:
+    def __init__(self, told: list[Any]) -> None:
+        self._told = iter(told)
+
+    def holds(self, *_: object) -> Any:
+        answer = next(self._told)
+        return list(answer) if isinstance(answer, list) else answer
+
+    tasks = collect = holds
+
+
+def _sample(team: CompiledTeam, name: str, status: VisitStatus = "ok") -> Outcome:
+    text = answer_for(team.agents[name].output) if name in team.agents else ANSWER
+    return Outcome(text, status, name, team.output(name, text) if status == "ok" else None)
 
 
 def _targets(move: Move | None) -> list[str]:
@@ -165,9 +285,10 @@ class _Returns(Mapping[str, Outcome]):
     """
 
     def __init__(self, actual: Mapping[str, Outcome], known: PatternProbes) -> None:
-        self._found: dict[str, Outcome | None] = dict(actual)
+        self.found: dict[str, Outcome | None] = dict(actual)
+        self.ordered = False
+        """Whether the pattern has seen in what order they came."""
         self._known = known
-        self.ordered = False  # Whether the pattern has seen in what order they came.
         self._open = known.delegated | (set() if known.joins else known.forked)
         if not known.guessing:
             self._open = set()
@@ -175,9 +296,9 @@ class _Returns(Mapping[str, Outcome]):
     def __getitem__(self, member: str) -> Outcome:
         if member in self._open:
             self._open.remove(member)
-            possible = [self._found.get(member), None, *self._known.outcomes[member].values()]
-            self._found[member] = possible[self._known.choices.guess(len(possible))]
-        if (outcome := self._found.get(member)) is None:
+            possible = [self.found.get(member), None, *self._known.outcomes[member].values()]
+            self.found[member] = possible[self._known.choices.guess(len(possible))]
+        if (outcome := self.found.get(member)) is None:
             raise KeyError(member)
         return outcome
 
@@ -191,19 +312,21 @@ class _Returns(Mapping[str, Outcome]):
 
     def _members(self) -> list[str]:
         return [
-            name for name in {**self._found, **dict.fromkeys(sorted(self._open))} if name in self
+            name for name in {**self.found, **dict.fromkeys(sorted(self._open))} if name in self
         ]
 
 
-class _Hidden(Mapping[str, Outcome]):
-    def __init__(self, returns: _Returns, known: PatternProbes) -> None:
-        self._returns, self._known = returns, known
+class _Shown(Mapping[str, Outcome]):
+    """The returns that the pattern has already been shown, each passed through `change`."""
+
+    def __init__(self, returns: _Returns, change: Callable[[Outcome], Outcome]) -> None:
+        self._shown = {name: change(found) for name, found in returns.found.items() if found}
 
     def __getitem__(self, member: str) -> Outcome:
-        return self._known.hidden(self._returns[member])
+        return self._shown[member]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._returns)
+        return iter(self._shown)
 
     def __len__(self) -> int:
-        return len(self._returns)
+        return len(self._shown)

@@ -4,28 +4,36 @@ A plan rests on the states and events seen so far, so passes are repeated until 
 leaves the plan as it was. A conversation that the plan does not fit would have to reach some new
 state or event first, by steps that the plan does fit; the pass would have seen that.
 
-**Plain passes.** The built-in rules count starts, note successes and forbid fixed transfers and
-replies. Where control can go never depends on their states, and a success only ever allows more.
-So any conversation that breaks one can be rearranged, with the same starts, into one in which
+**Plain passes.** In the search, a built-in rule counts starts, notes successes, or forbids fixed
+transfers and replies. A test may say anything, so all that is left of a fact is whether it is
+there. A success only ever allows more, and only an unknown outcome takes a fact away. So any
+conversation that breaks a rule can be rearranged, with the same starts, into one in which
 
-- a reply makes one call, and a tool finishes before anything else happens (a success that came
-  after the violation becomes a failure);
+- a reply makes one call, and an agent's tool finishes before anything else happens (a success
+  that came after the violation, and an unknown outcome, become failures);
 - the delegations of one reply come one after another, since a lead can always delegate again;
-- a cancellation stands for a crash or a limit, a failure for an unknown outcome, a rejection for
-  an expiry, a stopped model call for `steps_per_visit`, and nothing for a mistaken call.
+- a cancellation stands for a crash or a limit, a rejection for an expiry, a stopped model call
+  for `steps_per_visit`, and nothing for a call that is mistaken or refused.
 
-Two things defeat this, and bring back replies of several calls: a pattern that acts on what came
-back together, and an approval in a parallel branch, which holds the branch open over a pause.
+A step has no model call to wait in, so steps finish in any order.
+
+Four things defeat this, and bring back replies of several calls, up to a bound that the verdict
+states: a pattern that acts on what came back together; a pause in a parallel branch, which holds
+the branch open; a final tool, after whose success the agent makes no more calls; and
+`before_reply`, under which one success allows less until another follows it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from batonpass.core.log.events import Event
 from batonpass.core.team.compiled import CompiledTeam
 from batonpass.core.team.rules import Broken
-from batonpass.testing.proof.rule_probe import RuleProbe
+from batonpass.rules.conditions import OnlyIf
+from batonpass.rules.monitors import BeforeReply, Declaration, OnlyAfterSame
+from batonpass.rules.tallies import AtMost, Tally
+from batonpass.testing.proof.rules import ProofRules, declaration_of
 
 # What the calls of a reply can cause before the model is asked again.
 OF_CALLS = (
@@ -34,36 +42,111 @@ OF_CALLS = (
 )
 
 
+# To show that a step can run more than n times in a fan-out takes n + 1 items, up to this many.
+MAX_ITEMS = 6
+
+
 @dataclass(frozen=True)
 class Plan:
-    """`calls` bounds a reply. `noticed` holds what some rule reacts to, as `(agent, mark)`.
-
-    An `exact` pass keeps the real limits. It proves nothing, and hunts for what can be replayed.
-    """
-
     plain: bool
     joins: bool
     calls: int
+    """The most calls in one reply."""
+    items: int
+    """The most items in one fan-out."""
     noticed: frozenset[tuple[str, str]]
+    """What some rule reacts to, as `(agent, mark)`."""
+    keys: Mapping[str, tuple[str, ...]]
+    """By tool, the names that rules use for it in `same=`."""
+    tracked: frozenset[str]
+    """Those names for which one value is told from the others, because a watched rule needs it."""
+    ordered: frozenset[str]
+    """The tools whose order of finishing matters."""
+    voidable: frozenset[str]
+    """The tools whose unknown outcome takes a fact away."""
+    pausing: frozenset[str]
+    """The tools for which a rule may ask for approval."""
+    queues: bool
+    """Whether a rule may make one call wait for another."""
     exact: bool = False
+    """Such a pass keeps the real limits. It proves nothing, and hunts for what will replay."""
 
 
 def plan_for(
-    team: CompiledTeam, probes: Sequence[RuleProbe], plain: bool, joins: bool, least: int | None
+    team: CompiledTeam, rules: ProofRules, plain: bool, joins: bool, least: int | None
 ) -> Plan:
+    declared, enforced = list(rules.declarations()), list(rules.declarations(rules.enforced))
+    named = {tool for declaration in declared for tool in declaration.named_tools()}
+    noticed = {(agent, tool) for agent in team.agents for tool in named & {*team.tools_of(agent)}}
     calls = least or 2
-    noticed: set[tuple[str, str]] = set()
-    for probe in probes:
-        if probe.built_in:
-            for agent in team.agents.values():
-                noticed.update(
-                    (agent.name, t) for t in probe.original.tools if t in team.tools_of(agent.name)
-                )
-        if not plain:
-            reactions = list(probe.reactions())
-            noticed.update((event.agent, _mark(event)) for event, _, _ in reactions)
-            calls = calls if probe.built_in else max(calls, _states_in_a_reply(reactions))
-    return Plan(plain, joins, calls, frozenset(noticed))
+    for probe in () if plain else rules.probes:
+        reactions = list(probe.reactions())
+        noticed.update((event.agent, _mark(event)) for event, _, _ in reactions)
+        calls = max(calls, _states_in_a_reply(reactions))
+    facts = [fact for d in enforced if isinstance(d, OnlyIf) for _, fact in d.facts]
+    watched = rules.declarations(rules.watched)
+    return Plan(
+        plain=plain,
+        joins=joins,
+        calls=calls,
+        items=max([calls, *(n + 1 for _, n in _counted_steps(team, rules) if n < MAX_ITEMS)]),
+        noticed=frozenset(noticed),
+        keys=keys_by_tool(declared),
+        tracked=frozenset(
+            d.same for d in watched if isinstance(d, OnlyAfterSame | AtMost) and d.same
+        ),
+        ordered=frozenset(
+            t for d in declared if isinstance(d, BeforeReply) for t in d.named_tools()
+        ),
+        voidable=frozenset(tool for fact in facts if fact.keep == "last" for tool in fact.tools),
+        pausing=frozenset(
+            tool
+            for d in enforced
+            if isinstance(d, OnlyIf | Tally) and d.otherwise == "approval"
+            for tool in d.named_tools()
+        ),
+        queues=any(isinstance(d, OnlyIf) for d in enforced) or bool(named & _external(team)),
+    )
+
+
+def keys_by_tool(declarations: Iterable[Declaration]) -> dict[str, tuple[str, ...]]:
+    keys: dict[str, dict[str, None]] = {}
+    for declared in declarations:
+        uses: list[tuple[str | None, tuple[str, ...]]] = []
+        if isinstance(declared, OnlyAfterSame | Tally):
+            uses = [(declared.same, declared.named_tools())]
+        elif isinstance(declared, OnlyIf):
+            uses = [(fact.same, declared.guarded + fact.tools) for _, fact in declared.facts]
+        for same, tools in uses:
+            for tool in tools if same else ():
+                keys.setdefault(tool, {})[same or ""] = None
+    return {tool: tuple(names) for tool, names in keys.items()}
+
+
+def too_many_items(team: CompiledTeam, rules: ProofRules) -> list[str]:
+    """A doubt for each count that a fan-out could pass with more items than the search tries."""
+    return [
+        f"{name} counts a step, which a fan-out of over {MAX_ITEMS} items could run too often"
+        for name, most in _counted_steps(team, rules)
+        if most >= MAX_ITEMS
+    ]
+
+
+def _counted_steps(team: CompiledTeam, rules: ProofRules) -> Iterator[tuple[str, int]]:
+    """The name and the limit of each `at_most` on a step that is watched and not enforced."""
+    enforced = list(rules.declarations(rules.enforced))
+    for rule in rules.watched:
+        counted = declaration_of(rule)
+        if (
+            isinstance(counted, AtMost)
+            and counted not in enforced
+            and {*counted.tools} & {*team.steps}
+        ):
+            yield rule.name, counted.most
+
+
+def _external(team: CompiledTeam) -> set[str]:
+    return {name for a in team.agents for name, tool in team.tools_of(a).items() if tool.external}
 
 
 def mistake(tool: str) -> str:

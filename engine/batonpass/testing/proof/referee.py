@@ -1,11 +1,15 @@
 """The search's hold on the machine: a referee whose answers are choices."""
 
 from collections.abc import Sequence
+from typing import Any, Literal
 
-from batonpass.core.team.pattern import Move, Outcome, Pattern, Predicate, Visit
+from batonpass.core.team.outcome import Outcome
+from batonpass.core.team.pattern import Items, Move, Pattern, Predicate, Visit
 from batonpass.core.team.referee import LimitName, Referee
+from batonpass.core.team.tools import Tool
 from batonpass.testing.proof.pattern_probe import PatternProbes
 from batonpass.testing.proof.plan import Plan
+from batonpass.testing.simulation.samples import ITEM
 
 # A turn's spending only rises, so these stay reached for the rest of a decision. `transfers` is
 # chosen afresh each time, since it also stands for a cycle and for `visits_per_agent`.
@@ -13,9 +17,12 @@ LASTING = ("model_calls", "tool_calls", "turn")
 
 
 class SearchReferee(Referee):
-    """Lets any limit be reached at any time or never, and any predicate hold or not."""
+    """Lets any limit be reached at any time or never, and the user's functions say anything."""
 
-    def __init__(self, plan: Plan, patterns: PatternProbes) -> None:
+    def __init__(self, plan: Plan, patterns: PatternProbes, tool_hooks: bool) -> None:
+        super().__init__(tool_hooks)
+        self.fanned_out = False
+        """Whether some pattern has asked for items, and so met the bound on their number."""
         self._plan = plan
         self._patterns = patterns
         self._choices = patterns.choices
@@ -37,10 +44,20 @@ class SearchReferee(Referee):
     def holds(self, predicate: Predicate, outcome: Outcome) -> bool:
         return self._choices.test()
 
+    def tasks(self, items: Items, outcome: Outcome) -> list[str]:
+        self.fanned_out = True
+        return [ITEM] * self._choices.count_items(self._plan.items)
+
+    def step_verdict(self, tool: Tool[..., Any]) -> Literal["run", "ask", "refuse"]:
+        if self.tool_hooks and self._choices.guess(2):
+            return "refuse"
+        gated = self._choices.gate() if callable(tool.approval) else tool.approval
+        return "ask" if gated else "run"
+
     def finished(self, pattern: Pattern, visit: Visit, outcome: Outcome) -> Move | None:
-        return self._patterns.probe(pattern).finished(visit, outcome)
+        return self._patterns.finished(pattern, visit, outcome)
 
     def joined(
         self, pattern: Pattern, visit: Visit, outcomes: Sequence[tuple[str, Outcome]]
     ) -> Move | None:
-        return self._patterns.probe(pattern).joined(visit, outcomes)
+        return self._patterns.joined(pattern, visit, outcomes, self._plan.calls, self._plan.items)

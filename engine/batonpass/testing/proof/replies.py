@@ -1,6 +1,6 @@
 """Every reply that a model could give, up to what the rules and patterns can tell apart."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -10,8 +10,9 @@ from batonpass.core.messages import TRANSFER_TOOL, ToolCall
 from batonpass.core.team.compiled import CompiledTeam
 from batonpass.core.team.pattern import Push
 from batonpass.core.text import parse_object
+from batonpass.testing.proof.abstractions import mark
 from batonpass.testing.proof.plan import Plan, mistake
-from batonpass.testing.simulation.samples import ANSWER, sample, transfer_calls, written
+from batonpass.testing.simulation.samples import ANSWER, sample, transfer_calls, variant, written
 
 INVENTED = "no_such_tool"
 
@@ -22,6 +23,8 @@ class CandidateCall(NamedTuple):
     written: ToolCall
     call: Call
     gated: tuple[bool, ...] = ()
+    marks: str = ""
+    """The tracked values that it is about. Its id ends with this."""
 
 
 Batch = tuple[CandidateCall, ...]
@@ -38,13 +41,20 @@ class Replies:
         self, team: CompiledTeam, agent: str, menu: Menu, plan: Plan, forked: bool
     ) -> None:
         self._agent, self._menu, self._plan = agent, menu, plan
-        self._tools = list(_tools(menu))
+        self._tools = list(_tools(menu, plan))
         self._controls = [*_transfers(menu), *_actions(menu)]
         self._mistakes = [] if plan.plain else list(_mistakes(team, menu))
-        self._held = forked and any(
-            candidate.call.gated for candidate in self._tools + self._controls
-        )
-        self.bounded = not plan.plain or self._held or (plan.joins and bool(self._delegations()))
+        self._held = forked and any(map(self._may_pause, self._tools + self._controls))
+        in_order = (name in plan.ordered or tool.final for name, tool in menu.tools.items())
+        noticed = [candidate for candidate in self._tools if self._noticed(candidate)]
+        # The calls that may do, in one reply, what they could not do one after another.
+        self._together = noticed if any(in_order) else []
+        self._joined = plan.joins and bool(self._delegations())
+        self.bounded = not plan.plain or self._held or self._joined or bool(self._together)
+
+    def _may_pause(self, candidate: CandidateCall) -> bool:
+        call, tool = candidate.call, self._menu.tools.get(candidate.call.name)
+        return call.gated or call.name in self._plan.pausing or bool(tool and tool.external)
 
     def __iter__(self) -> Iterator[Batch]:
         plan = self._plan
@@ -55,10 +65,13 @@ class Replies:
             ):
                 yield (candidate,) * count
             yield from product(self._tools, self._tools + self._controls)
-        elif self.bounded:
-            work = self._distinct() if self._held or not plan.plain else []
+        elif self._held or self._joined or not plan.plain:
+            work = self._distinct() if self._held or not plan.plain else self._together
             for size in range(2, plan.calls + 1):
                 yield from self._batches(size, work)
+        else:
+            for size in range(2, plan.calls + 1):
+                yield from product(self._together, repeat=size)
 
     def _batches(self, size: int, work: list[CandidateCall]) -> Iterator[Batch]:
         controls = self._controls
@@ -76,6 +89,9 @@ class Replies:
         for index, candidate in enumerate(self._tools + self._mistakes):
             tool = None if candidate.call.problem else self._menu.tools[candidate.call.name]
             like = tool and (
+                tool.external,
+                tool.final,
+                candidate.call.name in self._plan.pausing,
                 candidate.call.gated,
                 tool.transfers,
                 tool.idempotent,
@@ -105,13 +121,23 @@ def _candidate(asked: ToolCall, said: tuple[bool, ...] = (), **fields: Any) -> C
     return CandidateCall(asked, Call(id="", name=asked.name, arguments=arguments, **fields), said)
 
 
-def _tools(menu: Menu) -> Iterator[CandidateCall]:
+def _tools(menu: Menu, plan: Plan) -> Iterator[CandidateCall]:
     for name, tool in menu.tools.items():
-        asked = written(name, sample(tool.spec.parameters) or {})
+        schema = tool.spec.parameters
+        keys = [key for key in plan.keys.get(name, ()) if key in schema.get("properties", ())]
+        asked = written(name, (sample(schema) or {}) | {k: variant(schema, k, 0) for k in keys})
         if callable(tool.approval):
-            yield from (_candidate(asked, (gated,), gated=gated) for gated in (False, True))
+            candidates = [_candidate(asked, (gated,), gated=gated) for gated in (False, True)]
         else:
-            yield _candidate(asked, gated=bool(tool.approval))
+            candidates = [_candidate(asked, gated=bool(tool.approval))]
+        for candidate, about in product(candidates, ways_to_mark(keys, plan)):
+            yield candidate._replace(marks=about)
+
+
+def ways_to_mark(keys: Iterable[str], plan: Plan) -> list[str]:
+    """For each of `keys` that is tracked, a call is about the tracked value or about another."""
+    either = [(mark(key), "") for key in keys if key in plan.tracked]
+    return ["".join(chosen) for chosen in product(*either)]
 
 
 def _transfers(menu: Menu) -> Iterator[CandidateCall]:

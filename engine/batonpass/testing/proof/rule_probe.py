@@ -1,93 +1,132 @@
-"""Learns what a rule depends on, by standing between it and the events."""
+"""Learns what a user's own rule depends on, by giving it only what the search varies."""
 
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 from batonpass.core.errors import TeamError
 from batonpass.core.log.events import Event
-from batonpass.core.team.rules import Broken, Rule, step
-from batonpass.testing.proof.spying import Read, Spy, attempt
+from batonpass.core.log.withholding import withheld
+from batonpass.core.team.rules import Broken, Monitor, Rule
 
 # The fields whose every value the search tries. Of all others it tries only one.
 SHOWN = (
     *("type", "agent", "tool", "status", "rule", "source", "target", "kind", "owner", "author"),
     *("decision", "action", "cause", "fault", "depth", "isolated", "parallel"),
 )
-ALSO_SHOWN = ("ok", "__class__", "__pydantic_decorators__")  # The last two serve `isinstance`.
+# What a model chooses. A violation that needs no other withheld field would happen in earnest.
+MODEL_WRITTEN = ("arguments", "calls", "task", "packet", "value", "call", "seq", "turn", "frame")
+MAX_STATES = 100
 
 Shape = tuple[Any, ...]
 
 
-def is_built_in(rule: Rule[Any]) -> bool:
-    # `dataclasses.replace` would carry the flag over to another `step`.
-    return rule._blind and getattr(rule.step, "__module__", None) == "batonpass.rules"
+class Opaque(BaseException):
+    """A rule turned out to be one that the search cannot see into."""
 
 
-class RuleProbe:
-    """`rule` behaves as the original. `doubt` is set once that reads what is not in `SHOWN`."""
+class _Read(BaseException):
+    """Ends a rule's step at its first read of a withheld value, which has been noted by then."""
 
-    def __init__(self, original: Rule[Any]) -> None:
-        self.original = original
-        self.built_in = is_built_in(original)
-        self.rule = replace(original, step=self._step)
+
+class RuleProbe(Monitor):
+    """Behaves as the rule does. `doubt` is set once that depends on more than `SHOWN`.
+
+    Args:
+        enforced: Whether to raise `Opaque` at a doubt, since there is a sound way round it.
+        code_answers: Whether a step or a final tool may give an answer in a model's place.
+    """
+
+    def __init__(self, rule: Rule[Any], enforced: bool, code_answers: bool) -> None:
+        self.rule = rule
         self.doubt: str | None = None
+        self.reads_stand_ins = False
+        """Whether it has read something that real tools would have made differently."""
         self.states: set[Any] = set()
+        self._enforced = enforced
+        self._real_enough = MODEL_WRITTEN if code_answers else (*MODEL_WRITTEN, "text", "answer")
         self._events: dict[Shape, Event] = {}
         self._known: dict[tuple[Any, Shape], Any] = {}
-        self._keep(original.start)
+
+    def judge(self, state: Any, event: Event, read_data: Callable[[], Any]) -> Broken | None:
+        after = self._step(state, event)
+        return after if isinstance(after, Broken) else None
+
+    def follow(self, state: Any, event: Event) -> Any:
+        after = self._step(state, event)
+        return state if isinstance(after, Broken) else after
 
     def reactions(self) -> Iterator[tuple[Event, Any, Any]]:
         """Each event so far that the rule does not ignore in some state so far, and the move."""
         for event in self._events.values():
             for state in self.states:
-                after = step(self.original, state, event)
-                if after != state or self._hidden_read(state, event, after):
-                    yield event, state, after
+                after, reads = self._blindly(state, event)
+                if reads or after != state:
+                    yield event, state, self._run(state, event) if reads else after
+
+    def keep(self, state: Any) -> None:
+        try:
+            self.states.add(state)
+        except TypeError:
+            if self._enforced:
+                self._doubt("has a state that cannot be hashed")
+            raise TeamError(
+                f"Rule {self.rule.name}: its state {state!r} cannot be hashed. "
+                "Use tuples, frozensets and other values that do not change."
+            ) from None
+        if len(self.states) > MAX_STATES:
+            self._doubt(
+                f"has over {MAX_STATES} states, the bound for one rule, and may have no end of "
+                "them. Cap its counters, and keep no ids or text"
+            )
+            raise Opaque
 
     def _step(self, state: Any, event: Event) -> Any:
         shape = tuple([getattr(event, name) for name in _shown(type(event))])
-        if not self.doubt and (state, shape) in self._known:
+        if (state, shape) in self._known:
             return self._known[state, shape]
-        after = step(self.original, state, event)
-        self._keep(after)
         self._events.setdefault(shape, event)
-        if not self.doubt:
+        blind, reads = self._blindly(state, event)
+        after = self._run(state, event)
+        if reads:
+            what = "the whole of" if reads[0] is None else f"`{reads[0]}` of"
+            self._doubt(f"reads {what} a {event.type} event, which the search does not vary")
+            self.reads_stand_ins |= self._reads_stand_ins(state, event)
+        if not isinstance(after, Broken):
+            self.keep(after)
+        if not reads and blind != after:
+            self._doubt("depends on more than its state and the event")
+        elif not reads:
             self._known[state, shape] = after
-            self.doubt = self._hidden_read(state, event, after)
         return after
 
-    def _keep(self, state: Any) -> None:
+    def _blindly(self, state: Any, event: Event, *also: str) -> tuple[Any, list[str | None]]:
+        """The step on `event` without its withheld fields, and which of those it asked for."""
+        reads: list[str | None] = []
+
+        def report(name: str | None) -> NoReturn:
+            reads.append(name)
+            raise _Read
+
         try:
-            if not isinstance(state, Broken):
-                self.states.add(state)
-        except TypeError:
-            raise TeamError(
-                f"Rule {self.original.name}: its state {state!r} cannot be hashed. "
-                "Use tuples, frozensets and other values that do not change."
-            ) from None
+            return self._run(state, withheld(event, SHOWN + also, report)), reads
+        except _Read:
+            return None, reads
 
-    def _hidden_read(self, state: Any, event: Event, after: Any) -> str | None:
-        if self.built_in:
-            return None
-        # A spy misses a rule that tests `type(event)`; a bare event, one that dumps it.
-        spy: Any = Spy(event, SHOWN + ALSO_SHOWN)
-        bare = event.model_copy()
-        for name in set(vars(bare)) - set(SHOWN):
-            del vars(bare)[name]
-        on_spy, raised = attempt(lambda: step(self.original, state, spy))
-        reads = [e.args[0] for e in raised if isinstance(e, Read)]
-        if reads:
-            what = f"`{reads[0]}` of" if reads[0] in vars(event) else "the whole of"
-            return f"{self._name} reads {what} a {event.type} event, which the search does not vary"
-        if step(self.original, state, bare) != after or on_spy != after:
-            return f"{self._name} depends on more than its state and what the search varies"
-        return None
+    def _reads_stand_ins(self, state: Any, event: Event) -> bool:
+        reads = self._blindly(state, event, *self._real_enough)[1]
+        return any(name is not None or event.type == "tool_finished" for name in reads)
 
-    @property
-    def _name(self) -> str:
-        return f"the rule {self.original.name}"
+    def _run(self, state: Any, event: Event) -> Any:
+        try:
+            return self.rule.step(state, event)
+        except Exception as error:
+            return Broken(f"the rule could not judge this ({type(error).__name__}: {error})")
+
+    def _doubt(self, problem: str) -> None:
+        self.doubt = self.doubt or f"the rule {self.rule.name} {problem}"
+        if self._enforced:
+            raise Opaque
 
 
 @cache

@@ -1,17 +1,21 @@
 """One plausible value for a JSON Schema, so that a made-up call can pass for a real one."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
-from pydantic import BaseModel
 from pydantic_core import to_json
 
 from batonpass.core.machine.menu import Menu
 from batonpass.core.messages import TRANSFER_TOOL, ToolCall
+from batonpass.core.team.arguments import same
+from batonpass.core.team.output import output_schema
 from batonpass.core.team.seats import Edge
 from batonpass.core.team.signature import schema_of
 
 ANSWER = "Here is my answer."
+ITEM = "Here is an item."
+VARIANTS = 20
 FORMATS = {
     "date": "2030-01-01",
     "date-time": "2030-01-01T00:00:00Z",
@@ -55,8 +59,34 @@ def sample(schema: Any, defs: Mapping[str, Any] | None = None, depth: int = 8) -
             return FORMATS.get(schema.get("format", ""), text)
 
 
-def answer_for(output: type[BaseModel] | None) -> str:
-    return to_json(sample(schema_of(output))).decode() if output else ANSWER
+def variant(schema: Mapping[str, Any], key: str, number: int) -> Any:
+    """The nth of some different values for the property `key`. Number 0 is its sample."""
+    field, defs = schema["properties"][key], schema.get("$defs", {})
+    first = sample(field, defs)
+    field = defs.get(field.get("$ref", "").rpartition("/")[2], field)
+    if choices := field.get("enum"):
+        return choices[number % len(choices)]
+    if isinstance(first, bool):
+        return number % 2 == 0
+    if isinstance(first, int | float):
+        return first + number
+    return f"{first}{number + 1}" if isinstance(first, str) and number else first
+
+
+def is_made_up(arguments: Mapping[str, Any], schema: Mapping[str, Any]) -> bool:
+    """Whether `arguments` are what `sample` and `variant` make for `schema`."""
+    properties = schema.get("properties", {})
+    return set(schema.get("required", ())) <= arguments.keys() and all(
+        key in properties and any(same(value, variant(schema, key, n)) for n in range(VARIANTS))
+        for key, value in arguments.items()
+    )
+
+
+@lru_cache(1024)
+def answer_for(output: Any) -> str:
+    if output is None or output is Any:
+        return ANSWER
+    return to_json(sample(output_schema(output))).decode()
 
 
 def written(name: str, arguments: Any) -> ToolCall:

@@ -41,6 +41,8 @@ def _simpler(played: PlayedStep) -> Iterator[PlayedStep]:
     step, reply, _ = played
     if any(step.gated):
         yield played._replace(step=replace(step, gated=()))
+    if step.fails or step.arguments:
+        yield played._replace(step=replace(step, fails=(), arguments=""))
     if isinstance(reply, Reply) and reply.calls:
         if reply.text:
             yield played._replace(reply=Reply(calls=reply.calls))

@@ -1,21 +1,23 @@
-"""Copies of a user's runner and team in which none of the user's code is left to call."""
+"""Copies of a user's agents and tools in which none of the user's code is left to call."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
-from pydantic import JsonValue, RootModel
-from pydantic_core import to_json
+from pydantic import AfterValidator, BaseModel, JsonValue
 
 from batonpass.core.team.agent import Agent
+from batonpass.core.team.arguments import validate
 from batonpass.core.team.context import Summary
+from batonpass.core.team.output import adapter_for, read_output
 from batonpass.core.team.pattern import Pattern
 from batonpass.core.team.tools import Tool
 from batonpass.core.text import parse_object
 from batonpass.models.function import FunctionModel
 from batonpass.runtime.runner import Runner
-from batonpass.testing.simulation.samples import answer_for, sample
+from batonpass.testing.simulation.samples import answer_for, is_made_up
 
-Subject: TypeAlias = Runner | Agent | Pattern
+Subject: TypeAlias = Runner | Agent | Pattern | Callable[..., Any]
 SUMMARISER = FunctionModel(lambda request: "A summary.", name="stand-in")
 
 
@@ -23,27 +25,55 @@ def as_runner(subject: Subject) -> Runner:
     return subject if isinstance(subject, Runner) else Runner(subject, model=SUMMARISER)
 
 
-def plain_agent(agent: Agent, tools: list[Tool[..., Any]]) -> Agent:
-    """`agent` with `tools`, and without functions for its instructions or its context."""
+def plain_agent(agent: Agent, tools: list[Tool[..., Any]], writes: bool = False) -> Agent:
+    """`agent` with `tools`, and no functions of the user's. Its answer is kept only if `writes`."""
     context = None if callable(agent.context) else agent.context
-    output = agent.output
-    try:
-        if output:
-            output.model_validate_json(answer_for(output))
-    except ValueError:
-        output = RootModel[JsonValue]  # Some answer fits, though we cannot make one up.
     return replace(
         agent,
         instructions=agent.instructions if isinstance(agent.instructions, str) else "",
         tools=tools,
         context=replace(context, model=SUMMARISER) if isinstance(context, Summary) else context,
-        output=output,
+        output=_taking_a_sample(agent.output),
+        output_to=agent.output_to if writes else None,
     )
+
+
+def _taking_a_sample(output: Any) -> Any:
+    """`output`, or a type in its place if its validators refuse the answer that we make up."""
+    try:
+        if output is not None:
+            read_output(output, answer_for(output))
+    except ValueError:
+        if not (isinstance(output, type) and issubclass(output, BaseModel)):
+            return Annotated[JsonValue, _Schema(output)]
+        # Some real answer fits, and a pattern would be given that as an instance of the class.
+        unchecked = AfterValidator(lambda fields: output.model_construct(**fields))
+        return Annotated[dict[str, Any], unchecked, _Schema(output)]
+    return output
+
+
+class _Schema:
+    """In an annotation, gives it the JSON Schema of another type."""
+
+    def __init__(self, kind: Any) -> None:
+        self._kind = kind
+
+    def __get_pydantic_json_schema__(self, schema: Any, handler: Any) -> Any:
+        return handler(adapter_for(self._kind).core_schema)
 
 
 def lenient(tool: Tool[..., Any]) -> Tool[..., Any]:
-    """`tool`, taking its sample for arguments that pass its validators, as some must."""
-    accepted = to_json(sample(tool.spec.parameters)).decode()
-    return replace(
-        tool, bind=lambda given: parse_object(given) if given == accepted else tool.bind(given)
-    )
+    """`tool`, taking made-up arguments for ones that pass its validators, as some must."""
+    schema = tool.spec.parameters
+    properties = schema.get("properties", {}).items()
+    defaults = {key: field["default"] for key, field in properties if "default" in field}
+
+    def bind(given: str) -> dict[str, Any]:
+        arguments = parse_object(given)
+        return (
+            defaults | arguments
+            if is_made_up(arguments, schema)
+            else validate(tool, arguments).json
+        )
+
+    return replace(tool, bind=bind)

@@ -6,28 +6,36 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context, ContextVar
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import anyio
 
 from batonpass.core.errors import CommandRefused, ToolError
-from batonpass.core.log.commands import Approve, Command, Reject
-from batonpass.core.log.events import Event
+from batonpass.core.log.commands import Answer, Approve, Command, Reject
+from batonpass.core.log.events import Approval, Event
 from batonpass.core.machine.fold import apply, initial
 from batonpass.core.machine.state import State, pending
 from batonpass.core.messages import TRANSFER_TOOL, Model, Reply, Request
 from batonpass.core.team.agent import Agent, tools_of
 from batonpass.core.team.hooks import Hooks, Refuse
-from batonpass.core.team.pattern import Outcome, Predicate
+from batonpass.core.team.outcome import Outcome
+from batonpass.core.team.pattern import Items, Predicate
 from batonpass.core.team.referee import Referee
-from batonpass.core.team.tools import Tool, ToolContext
+from batonpass.core.team.rule_set import RuleSet
+from batonpass.core.team.rules import Rule
+from batonpass.core.team.steps import CodeStep
+from batonpass.core.team.tool_context import ToolContext, call_id_of
+from batonpass.core.team.tools import Tool
+from batonpass.core.text import parse_object
 from batonpass.runtime.hooks import Chain, resolved
 from batonpass.runtime.player import Player
 from batonpass.runtime.runner import config_of
 from batonpass.runtime.turn_context import RunnerConfig, logger
 from batonpass.stores.memory import MemoryStore
+from batonpass.testing.auditing import Auditor, Violation
 from batonpass.testing.scripted import ScriptedModel
-from batonpass.testing.simulation.samples import transfer_arguments, written
+from batonpass.testing.simulation.forcing import forced, needs_stand_in
+from batonpass.testing.simulation.samples import ITEM, answer_for, transfer_arguments, written
 from batonpass.testing.simulation.standins import (
     SUMMARISER,
     Subject,
@@ -76,18 +84,31 @@ def outside_loop(work: Callable[[], T]) -> T:
 
 
 class SteppedRunner(Hooks):
-    """One conversation. The tools named in `real` run as they are, once a step lets them."""
+    """One conversation.
+
+    Args:
+        real: The tools that run as they are, once a step lets them.
+        watched: The rules whose `violations` are noted.
+        calls_tests: Whether a test or a total that no step speaks for may judge for itself.
+    """
 
     name = "stand-in"
 
-    def __init__(self, subject: Subject, real: Collection[str] = (), deps: Any = None) -> None:
+    def __init__(
+        self,
+        subject: Subject,
+        real: Collection[str] = (),
+        deps: Any = None,
+        watched: Iterable[Rule[Any]] = (),
+        calls_tests: bool = True,
+    ) -> None:
         original = config_of(as_runner(subject))
         self.requests: list[Request] = []
         self.history: list[PlayedStep] = []
         self.waiting: dict[str, list[tuple[Request, asyncio.Future[Model]]]] = {}
         self._real, self._deps = real, deps
         # In place of a hook that could aim a tool's transfer elsewhere, the stand-in may.
-        seats = original.team.seats.values() if original.hooks.before_transfer else ()
+        seats = original.team.seats.values() if original.has_hook("before_transfer") else ()
         self._redirects = [seat.name for seat in seats]
         self._tools: dict[str, asyncio.Future[Step]] = {}
         self._turn: asyncio.Task[object] | None = None
@@ -96,8 +117,12 @@ class SteppedRunner(Hooks):
         self._context.run(_simulated.set, True)
         self._step = Step("crash")
         self._reply: Reply | Exception | None = None
-        self._gated, self._tests = _Answers(()), _Answers(())
-        self.team = original.team.copy(_StepReferee(self._test), self._cast, original.team.rules)
+        self._gated, self._referee = _Answers((), False), _StepReferee()
+        self._calls_tests = calls_tests
+        enforced = RuleSet(map(self._forced, original.team.rules), original.team.data)
+        self._auditor = Auditor(RuleSet(map(self._forced, watched), original.team.data))
+        self.violations: list[Violation] = []
+        self.team = original.team.copy(self._referee, self._cast, enforced)
         self.team.approval_expiry = original.team.approval_expiry and NEVER
         self.state = initial(self.team)
         self.events: list[Event] = []
@@ -116,8 +141,15 @@ class SteppedRunner(Hooks):
         """Go on as a new process would, with nothing but the log."""
         self._player = Player(self._config, self._store, cache_size=1)
 
-    def _test(self) -> bool:
-        return self._tests.next()
+    def _forced(self, rule: Rule[Any]) -> Rule[Any]:
+        unspoken = None if self._calls_tests and not needs_stand_in(rule, self._real) else True
+
+        def say() -> bool | None:
+            if rule.name in self._step.fails:
+                return False
+            return True if rule.name in self._step.passes else unspoken
+
+        return forced(rule, say)
 
     def __enter__(self) -> "SteppedRunner":
         return self
@@ -136,10 +168,17 @@ class SteppedRunner(Hooks):
         """Take `step`, and run until everything waits again. `model` gives an answer's reply."""
         before = len(self.events)
         self._step, self._reply = step, None
-        self._gated, self._tests = _Answers(step.gated), _Answers(step.tests)
+        self._gated = _Answers(step.gated, False)
+        self._referee.begin(step)
         self._loop.run_until_complete(self._take(step, model))
         events, gated = self.events[before:], self._gated.given
-        step = replace(step, gated=gated if any(gated) else (), tests=self._tests.given)
+        self.violations += (found for event in events for found in self._auditor.see(event))
+        step = replace(
+            step,
+            gated=gated if any(gated) else (),
+            tests=self._referee.tests.given,
+            items=self._referee.items.given,
+        )
         if step.do == "succeed" and events and (end := events[0]).type == "tool_finished":
             # A real tool decides for itself how it ends, and a replay must do as it did.
             to = end.transfer and end.transfer.target
@@ -170,15 +209,19 @@ class SteppedRunner(Hooks):
             raise Refuse("a hook refused it")
 
     def _cast(self, agent: Agent) -> Agent:
-        return plain_agent(agent, [self._stand_in(tool) for tool in tools_of(agent).values()])
+        tools = [self._stand_in(tool, agent) for tool in tools_of(agent).values()]
+        if isinstance(agent, CodeStep) and agent.name not in self._real:
+            agent = replace(agent, returns_text=False)  # A stand-in gives its value as JSON text.
+        return plain_agent(agent, tools, writes=bool(self._real))
 
-    def _stand_in(self, tool: Tool[..., Any]) -> Tool[..., Any]:
+    def _stand_in(self, tool: Tool[..., Any], agent: Agent) -> Tool[..., Any]:
         real = tool.name in self._real
         context = tool.context_parameter or "batonpass context"
+        answers = tool.final or isinstance(agent, CodeStep)
+        usual = answer_for(agent.output) if answers else "Done."
 
-        async def run(**arguments: Any) -> object:
-            ctx: ToolContext[Any] = arguments[context]
-            id = ctx._call.rpartition(":")[2]
+        async def run(**arguments: Any) -> Any:
+            id = call_id_of(arguments[context])
             self._tools[id] = self._loop.create_future()
             try:
                 step = await self._tools[id]
@@ -190,7 +233,7 @@ class SteppedRunner(Hooks):
                 if not tool.context_parameter:
                     del arguments[context]
                 return await resolved(tool.function(**arguments))
-            return self._transfer(id, step.to) if step.do == "transfer" else "Done."
+            return self._transfer(id, step.to) if step.do == "transfer" else step.result or usual
 
         made = replace(
             tool if real else lenient(tool),
@@ -201,6 +244,15 @@ class SteppedRunner(Hooks):
             transfers=tool.transfers and (*tool.transfers, *(() if real else self._redirects)),
         )
         return made
+
+    def _decision(self, step: Step, approval: Approval) -> Command:
+        if step.do == "reject":
+            return Reject(approval.id)
+        if not approval.external:
+            return Approve(approval.id, parse_object(step.arguments) or None)
+        final = self.team.tools_of(approval.agent)[approval.tool].final
+        usual = answer_for(self.team.agents[approval.agent].output) if final else "Done."
+        return Answer(approval.id, step.result or usual)
 
     def _needs_approval(self) -> bool:
         return self._gated.next()
@@ -225,7 +277,7 @@ class SteppedRunner(Hooks):
                 if open and open.approval and step.do == "expire":
                     self._expire(open.approval.id)
                 elif open and open.approval:
-                    self._start((Approve if step.do == "approve" else Reject)(open.approval.id))
+                    self._start(self._decision(step, open.approval))
             case "cancel":
                 if self._turn:
                     await self._store.cancel(CONVERSATION)
@@ -292,28 +344,35 @@ class _ListStore(MemoryStore):
 
 
 class _StepReferee(Referee):
-    """Keeps the real limits. A step says what the user's own predicates would have said."""
+    """Keeps the real limits. A step says what the user's own functions would have said."""
 
-    def __init__(self, test: Callable[[], bool]) -> None:
-        self._test = test
+    def __init__(self) -> None:
+        super().__init__()
+        self.begin(Step("crash"))
+
+    def begin(self, step: Step) -> None:
+        self.tests, self.items = _Answers(step.tests, False), _Answers(step.items, 1)
 
     def holds(self, predicate: Predicate, outcome: Outcome) -> bool:
-        return self._test()
+        return self.tests.next()
+
+    def tasks(self, items: Items, outcome: Outcome) -> list[str]:
+        return [ITEM] * self.items.next()
 
     def enabled(self, function: Callable[[Any], object], ctx: object) -> bool:
-        """A member that `enabled` shuts out is one that the model could as well not choose."""
+        """What `enabled` shuts out, the model could as well not choose."""
         return True
 
 
-class _Answers:
+class _Answers(Generic[T]):
     """What a step has a user's function say, each time that it is asked."""
 
-    def __init__(self, answers: Iterable[bool]) -> None:
-        self._left = iter(answers)
-        self.given: tuple[bool, ...] = ()
+    def __init__(self, answers: Iterable[T], default: T) -> None:
+        self._left, self._default = iter(answers), default
+        self.given: tuple[T, ...] = ()
 
-    def next(self) -> bool:
-        self.given += (next(self._left, False),)
+    def next(self) -> T:
+        self.given += (next(self._left, self._default),)
         return self.given[-1]
 
 

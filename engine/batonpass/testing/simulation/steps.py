@@ -4,8 +4,9 @@ from dataclasses import KW_ONLY, dataclass, fields
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from batonpass.core.errors import TeamError, suggest
-from batonpass.core.log.commands import Command, GiveBack, HumanReply, Resume, Send, TakeOver
+from batonpass.core.log.commands import GiveBack, HumanReply, Resume, Send, TakeOver
 from batonpass.core.log.events import Event
+from batonpass.core.machine.effects import PlainCommand
 from batonpass.core.machine.state import Frame, OpenCall, State
 from batonpass.core.messages import Reply
 
@@ -36,12 +37,18 @@ class Step:
             agent whose model gives its next "answer"; the running tool that is to "succeed",
             "fail" or "transfer"; the tool whose approval a person is to "approve" or "reject",
             or that is to "expire"; who is to "take_over"; whom to "give_back" to, if anyone.
-            "cancel", "crash" and "resume" take no name.
+            "cancel", "crash" and "resume" take no name. To "approve" an external call answers it.
         nth: Which one is meant, from 0, when several of that name wait.
         to: The target of a tool's "transfer".
-        gated: What each `approval` function says of the answer's calls. By default, no.
+        gated: What each `approval` function says of the calls and steps. By default, no.
         tests: What each predicate of a pattern, such as `until`, says. By default, no.
         refused: Whether a hook refuses the answer.
+        items: How many items each `Map` has. By default, one.
+        passes: The rules whose test or total lets a call pass.
+        fails: The rules whose test or total does not. A rule in neither list judges for itself,
+            unless it would be shown a stand-in's result; then it lets the call pass.
+        result: What a tool that is to "succeed" returns.
+        arguments: As JSON, the arguments that a person changes when they "approve".
     """
 
     do: Deed
@@ -52,6 +59,11 @@ class Step:
     gated: tuple[bool, ...] = ()
     tests: tuple[bool, ...] = ()
     refused: bool = False
+    items: tuple[int, ...] = ()
+    passes: tuple[str, ...] = ()
+    fails: tuple[str, ...] = ()
+    result: str = ""
+    arguments: str = ""
 
     def __post_init__(self) -> None:
         if self.do not in DEEDS:
@@ -74,7 +86,7 @@ class PlayedStep(NamedTuple):
     events: list[Event]
 
 
-def command_of(step: Step) -> Command | None:
+def command_of(step: Step) -> PlainCommand | None:
     """The command that a step stands for, where that does not depend on the state."""
     match step.do:
         case "message":

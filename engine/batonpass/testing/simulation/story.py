@@ -31,7 +31,7 @@ ENDINGS = {
     "unknown": "ends with its outcome unknown",
 }
 # An agent's name keeps its case at the start of a sentence.
-OUR_OPENING = re.compile("^(the (user|process|request|conversation|turn)|a (person|limit)) ")
+OUR_OPENING = re.compile("^(the (user|process|request|conversation|turn|step)|a (person|limit)) ")
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,8 @@ class Counterexample:
     steps: tuple[Step, ...] = field(repr=False)
     script: dict[str, list[Reply | Exception]] = field(repr=False)
     events: tuple[ev.Event, ...] = field(repr=False)
+    assertion: str | None = field(default=None, repr=False, kw_only=True)
+    """What `test` asserts of `check`, where a replay alone could not show the flaw."""
 
     def __str__(self) -> str:
         lines = [f"{number:>3}. {line}" for number, line in enumerate(self.story, 1)]
@@ -56,20 +58,26 @@ class Counterexample:
 
         `setup` is code that defines `runner` and `rules`. Without it, they are fixtures.
         """
+        name = "_".join(re.findall("[a-z0-9]+", self.violation.rule.lower())) or "rule"
+        opening = [*(["", setup] if setup else []), "", ""]
+        opening.append(f"def test_{name}({'' if setup else 'runner, rules'}):")
+        if self.assertion:
+            lines = [
+                "from batonpass.testing import check",
+                *opening,
+                f"    assert {self.assertion}",
+            ]
+            return "\n".join(lines) + "\n"
         script = [
             f"            {agent!r}: [{', '.join(map(_source, replies))}],"
             for agent, replies in self.script.items()
         ]
         needed = ("ModelError", "Refuse", "Reply", "ToolCall", "call", "say", "transfer")
         used = [name for name in needed if re.search(rf"\b{name}\(", "".join(script))]
-        name = "_".join(re.findall("[a-z0-9]+", self.violation.rule.lower())) or "rule"
         lines = [
             *([f"from batonpass import {', '.join(used)}"] if used else []),
             "from batonpass.testing import ScriptedModel, Step, audit, replay",
-            *(["", setup] if setup else []),
-            "",
-            "",
-            f"def test_{name}({'' if setup else 'runner, rules'}):",
+            *opening,
             "    model = ScriptedModel(",
             "        {",
             *script,
@@ -98,7 +106,10 @@ def counterexample_of(
         if before and before[-1].seq == violation.event.seq:
             break
     log = tuple(event for played in history[: len(steps)] for event in played.events)
-    return Counterexample(violation, tuple(story), tuple(steps), script, log)
+    # `audit` would ask the rule's own test, which need not say no to made-up arguments.
+    forced = bool(steps) and violation.rule in steps[-1].fails
+    assertion = "check(runner, rules).counterexample is None" if forced else None
+    return Counterexample(violation, tuple(story), tuple(steps), script, log, assertion=assertion)
 
 
 def _tell(step: Step, events: list[ev.Event], culprit: ev.Event, arguments: bool) -> Iterator[str]:
@@ -115,6 +126,9 @@ def _tell(step: Step, events: list[ev.Event], culprit: ev.Event, arguments: bool
             yield f"{event.agent} has a {event.type} event"
         if step.tests and not index:
             yield f"a pattern's test says {', '.join('yes' if t else 'no' for t in step.tests)}"
+        if not index:
+            yield from (f"there {'is 1 item' if n == 1 else f'are {n} items'}" for n in step.items)
+    yield from (f"{rule} says no" for rule in step.fails)
 
 
 def describe(event: ev.Event) -> str | None:
@@ -139,6 +153,8 @@ def describe(event: ev.Event) -> str | None:
             return f"{agent}'s history is summarised"
         case "retried":
             return f"{agent} is asked again"
+        case "tool_started" if event.tool == agent:
+            return f"the step {agent} runs"
         case "tool_started":
             return f"{agent} calls {event.tool}"
         case "tool_finished":
@@ -155,7 +171,8 @@ def describe(event: ev.Event) -> str | None:
                 not event.ok
             )
         case "approval_requested":
-            return f"{agent}'s call to {event.tool} waits for approval"
+            awaited = "its answer" if event.external else "approval"
+            return f"{agent}'s call to {event.tool} waits for {awaited}"
         case "approval_decided":
             return f"the request is {event.decision}"
         case "replied":

@@ -1,0 +1,62 @@
+"""What a person's decision on a pending request does."""
+
+from batonpass.core.errors import CommandRefused, listed
+from batonpass.core.log import commands as cmd
+from batonpass.core.machine import effects as fx
+from batonpass.core.machine.commands import expired, team_changed
+from batonpass.core.machine.draft import Draft
+from batonpass.core.machine.state import WaitingCall
+from batonpass.core.machine.tool_calls import answer_tool, started
+
+
+def decidable(draft: Draft, id: str, external: bool | None = None) -> WaitingCall:
+    """The pending request `id`. With `external`, it must be of that kind."""
+    waiting = {found.approval.id: found for found in draft.state.awaiting()}
+    if not isinstance(id, str) or id not in waiting:
+        raise CommandRefused(
+            f"Approval {id!r} is not pending: it is decided, void or unknown. "
+            f"Pending: {listed(waiting)}."
+        )
+    approval = waiting[id].approval
+    if draft.state.status == "running":
+        raise CommandRefused("The last turn crashed. Send Resume() first, then decide.")
+    if team_changed(draft):
+        raise CommandRefused(
+            f"Approval {id!r} is void: the team has changed since it was requested. "
+            "Send a message or Resume() to go on from the entry agent."
+        )
+    if expired(draft, approval):
+        raise CommandRefused(f"Approval {id!r} has expired. Send Resume() to go on.")
+    if external is False and approval.external:
+        raise CommandRefused(
+            f"{approval.tool} runs outside. Send Answer(id, value), or Reject(id)."
+        )
+    if external and not approval.external:
+        raise CommandRefused(f"{approval.tool} needs no answer. Send Approve(id), or Reject(id).")
+    return waiting[id]
+
+
+def approve(draft: Draft, command: cmd.Approve) -> None:
+    assert not command.arguments, "The runtime turns an edit into `CallEdited`."
+    draft.decide_approval(decidable(draft, command.id, external=False), "approved", "")
+
+
+def reject(draft: Draft, command: cmd.Reject) -> None:
+    waiting = decidable(draft, command.id)
+    cmd.check_text("reason", command.reason, may_be_empty=True)
+    draft.decide_approval(waiting, "rejected", command.reason)
+
+
+def approve_edited(draft: Draft, edit: fx.CallEdited) -> None:
+    waiting = decidable(draft, edit.id, external=False)
+    draft.decide_approval(waiting, "approved", "", edited=edit.call)
+    event = started(draft, waiting.frame, waiting.frame.calls[waiting.call])
+    for objection in draft.objections(event):
+        if not objection.liftable:
+            raise CommandRefused(f"Those arguments break {objection.rule}: {objection.message}.")
+
+
+def answer(draft: Draft, answered: fx.CallAnswered) -> None:
+    waiting = decidable(draft, answered.id, external=True)
+    draft.decide_approval(waiting, "approved", "")
+    answer_tool(draft, waiting.frame, answered.returned)

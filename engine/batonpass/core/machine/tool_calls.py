@@ -1,0 +1,109 @@
+"""Starting a tool, and recording its result."""
+
+from batonpass.core.errors import DataError
+from batonpass.core.log import events as ev
+from batonpass.core.log.frozen import build
+from batonpass.core.machine.admission import admit, refuse, request_approval
+from batonpass.core.machine.draft import Draft
+from batonpass.core.machine.effects import ToolReturned
+from batonpass.core.machine.spending import may_spend
+from batonpass.core.machine.state import Frame, OpenCall
+from batonpass.core.team.rules import Lock
+
+
+def start_tool(draft: Draft, frame: Frame, open_call: OpenCall) -> None:
+    """Start the call if its turn has come and all allow it. An external one is listed instead."""
+    if draft.team.rules and _must_wait(draft, frame, open_call):
+        return
+    if not may_spend(draft, frame, "tool_calls"):
+        return
+    event = started(draft, frame, open_call)
+    if not admit(draft, frame, open_call, event):
+        return
+    if draft.seat(frame).tools[event.tool].external:
+        request_approval(draft, frame, open_call, external=True)
+    else:
+        draft.add(event)
+
+
+def answer_tool(draft: Draft, frame: Frame, returned: ToolReturned) -> None:
+    """Record the result of an external call that has been answered, if the rules still allow it."""
+    if not may_spend(draft, frame, "tool_calls"):
+        return
+    open_call = frame.calls[returned.call]
+    event = started(draft, frame, open_call)
+    if objection := draft.objection(event):
+        refuse(draft, frame, open_call, objection.words, objection.rule)
+    else:
+        draft.add(event)
+        finish_tool(draft, returned)
+
+
+def started(draft: Draft, frame: Frame, open_call: OpenCall) -> ev.ToolStarted:
+    call = open_call.call
+    return build(
+        ev.ToolStarted,
+        **draft.head(frame),
+        call=call.id,
+        tool=call.name,
+        arguments=call.effective,
+        lifted=open_call.lifted,
+    )
+
+
+def finish_tool(draft: Draft, returned: ToolReturned) -> None:
+    frame = draft.state.frames[returned.frame]
+    open_call = frame.calls[returned.call]
+    try:
+        writes = draft.commit(returned.changes)
+    except DataError as error:
+        # They fitted when they were made, but a call beside this one has written since.
+        words = f"Outcome unknown: the tool ran, but its writes were dropped. {error}"
+        draft.close(frame, open_call, "unknown", words)
+        return
+    draft.add(
+        build(
+            ev.ToolFinished,
+            **draft.head(frame),
+            writes=writes,
+            call=returned.call,
+            tool=open_call.call.name,
+            status=returned.status,
+            result=returned.result,
+            transfer=returned.transfer,
+            attachments=returned.attachments,
+            final=returned.final,
+            original=returned.original,
+            plain_text=returned.plain_text,
+        )
+    )
+
+
+def _must_wait(draft: Draft, frame: Frame, open_call: OpenCall) -> bool:
+    """Whether the rules can judge this call only once some other call has ended."""
+    call = open_call.call
+    others = [
+        (there, other)
+        for there in draft.state.frames.values()
+        for other in there.calls.values()
+        if other.call.kind == "tool" and other.call.id != call.id
+    ]
+    if not others:
+        return False
+    if draft.team.rules.reads_data(call.name) and any(o.phase == "running" for _, o in others):
+        return True
+    locks = _locks(draft, frame, call)
+    for there, other in others if locks else ():
+        listed = other.phase == "awaiting" and other.approval and other.approval.external
+        if other.phase == "running" or listed or other.call.id < call.id:
+            held = _locks(draft, there, other.call)
+            if any(mine.excludes(theirs) for mine in locks for theirs in held):
+                return True
+    return False
+
+
+def _locks(draft: Draft, frame: Frame, call: ev.Call) -> list[Lock]:
+    tool = draft.seat(frame).tools.get(call.name)
+    if tool is None or call.problem:
+        return []
+    return draft.team.rules.locks(call, tool.external)

@@ -1,0 +1,95 @@
+"""What the user's code knows of the turn, and how it writes data and reports progress."""
+
+import hashlib
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+from batonpass.core.errors import DataError
+from batonpass.core.log.writes import Write
+from batonpass.core.team.data import DataView
+from batonpass.core.team.outcome import Outcome
+
+Deps = TypeVar("Deps", covariant=True)
+Data = TypeVar("Data", covariant=True, default=Any)
+
+
+@dataclass(frozen=True, slots=True)
+class ToolContext(Generic[Deps, Data]):
+    """What a tool, a step, a hook or an instructions function knows. No model sees it.
+
+    Annotate it as `ToolContext[MyDeps]`, or as `ToolContext[MyDeps, MyData]`.
+    """
+
+    deps: Deps
+    """What was passed as `deps=`, or what the runner's `deps_factory` gave."""
+    conversation: str = ""
+    """The conversation's id."""
+    agent: str = ""
+    """The agent or step that is at work."""
+    task: str | None = None
+    """The task that it was given, if any."""
+    _call: str = field(default="", repr=False)
+    _: KW_ONLY
+    user_text: str = field(default="", repr=False)
+    """The user's latest message."""
+    previous: Outcome | None = field(default=None, repr=False)
+    """The outcome that the member before handed on, in a workflow."""
+    _call_id: str = field(default="", repr=False, compare=False)
+    # These are a `DataView` and a function. Pydantic reads the hints when a tool's argument
+    # wrongly holds a context, and their true types would hide our own error about that.
+    _data: Any = field(default=None, repr=False, compare=False)
+    _progress: Any = field(default=None, repr=False, compare=False)
+
+    @property
+    def idempotency_key(self) -> str:
+        """Unique to this tool call, and the same if `Resume()` runs the call again."""
+        return hashlib.sha256(f"{self.conversation}\n{self._call}".encode()).hexdigest()[:32]
+
+    @property
+    def data(self) -> Data:
+        """The conversation's data as it was when this call began, with this call's own writes.
+
+        It is a copy, so changing it in place stores nothing. Use `set` and `add`.
+        """
+        value: Data = self._view().value
+        return value
+
+    def set(self, /, **fields: Any) -> None:
+        """Replace fields of the data. They are stored together with the call's result.
+
+        Raises `ValueError` if a value does not fit the model, and outside a tool, a step or a
+        `before_transfer` hook.
+        """
+        self._view().write("set", fields)
+
+    def add(self, /, **fields: Any) -> None:
+        """Like `set`, but add to a number, extend a list or merge into a dict.
+
+        Calls that run at once therefore lose none of one another's writes.
+        """
+        self._view().write("add", fields)
+
+    def progress(self, value: object) -> None:
+        """Send `value`, as JSON, to the turn's stream in a `ToolProgress`. It is never stored."""
+        if self._progress:
+            self._progress(value)
+
+    def _view(self) -> DataView:
+        if self._data is None:
+            raise DataError("This runner has no data. Pass Runner(team, data=YourModel).")
+        view: DataView = self._data
+        return view
+
+
+def call_id_of(ctx: ToolContext[Any]) -> str:
+    return ctx._call_id
+
+
+def take_changes(ctx: ToolContext[Any]) -> tuple[Write, ...]:
+    """What was written through `ctx`. A later write raises, since it could not be stored."""
+    if ctx._data is None:
+        return ()
+    ctx._data.writable = False
+    return tuple(ctx._data.changes)

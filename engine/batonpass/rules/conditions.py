@@ -1,0 +1,118 @@
+"""The monitor of `only_if`: a test on a call's arguments, on facts and on the data."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from batonpass.core.errors import suggest
+from batonpass.core.log.events import Call, Event, ToolStarted
+from batonpass.core.team.rules import Broken, Lock
+from batonpass.rules.facts import Absent, Fact, Known
+from batonpass.rules.keys import TeamTools, arguments_of, key_in, key_of_call, require_argument
+from batonpass.rules.monitors import Declaration, Otherwise, ReadData, objection
+
+
+@dataclass(frozen=True)
+class OnlyIf(Declaration):
+    """Its state holds what is known of each fact."""
+
+    guarded: tuple[str, ...]
+    test: Callable[..., object]
+    why: str
+    otherwise: Otherwise
+    facts: tuple[tuple[str, Fact], ...]
+
+    @cached_property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.test).parameters
+
+    @cached_property
+    def _names(self) -> frozenset[str] | None:
+        """The names that the test takes, or None if it takes any."""
+        variadic = any(p.kind is p.VAR_KEYWORD for p in self.parameters.values())
+        return None if variadic else frozenset(self.parameters)
+
+    def start(self) -> tuple[Known, ...]:
+        return (Known(),) * len(self.facts)
+
+    def named_tools(self) -> tuple[str, ...]:
+        listed = (tool for _, fact in self.facts for tool in fact.tools)
+        return tuple(dict.fromkeys((*self.guarded, *listed)))
+
+    def check(self, tools: TeamTools, has_data: bool) -> None:
+        for _, fact in self.facts:
+            require_argument(tools, self.guarded, fact.same)
+        facts, data = [name for name, _ in self.facts], ["data"] if has_data else []
+        shared = arguments_of(tools, self.guarded)
+        of_any = {name for tool in self.guarded for name in arguments_of(tools, [tool])}
+        for name, parameter in self.parameters.items():
+            if name in of_any and name in facts + data:
+                raise ValueError(
+                    f"{name!r} is both an argument and a fact or the data. Rename one."
+                )
+            if name not in shared + facts + data and parameter.kind is not parameter.VAR_KEYWORD:
+                hint = (
+                    "Pass Runner(data=Model)." if name == "data" else suggest(name, shared + facts)
+                )
+                raise ValueError(
+                    f"its test takes {name!r}, which is no fact and no argument that all its "
+                    f"tools have. {hint}"
+                )
+
+    def reads_data(self, tool: str) -> bool:
+        return tool in self.guarded and "data" in self.parameters
+
+    def keeps_result(self, tool: str) -> bool:
+        return any(tool in fact.tools for _, fact in self.facts)
+
+    def locks(self, call: Call) -> Iterator[Lock]:
+        for _, fact in self.facts:
+            if fact.keep == "last" and (call.name in fact.tools or call.name in self.guarded):
+                yield Lock(fact, key_in(call.effective, fact.same))
+
+    def is_optional(self, name: str) -> bool:
+        """Whether the test has a default for that fact."""
+        parameter = self.parameters.get(name)
+        return parameter is not None and parameter.default is not parameter.empty
+
+    def missing(self, tool: str, fact: Fact) -> Broken:
+        same = f" for the same {fact.same}" if fact.same else ""
+        return Broken(
+            f"{tool} needs an up-to-date result of {fact.tools[0]}{same}. Call that first"
+        )
+
+    def refusal(self, tool: str) -> Broken:
+        return objection(self.otherwise, self.why)
+
+    def judge(self, state: tuple[Known, ...], event: Event, read_data: ReadData) -> Broken | None:
+        if event.type != "tool_started" or event.tool not in self.guarded:
+            return None
+        values = dict(event.arguments)
+        for (name, fact), known in zip(self.facts, state, strict=True):
+            values[name] = fact.value(known, key_of_call(event.arguments, fact.same))
+            if isinstance(values[name], Absent):
+                if not self.is_optional(name):
+                    return self.missing(event.tool, fact)
+                del values[name]
+        return None if self.passes(event, values, read_data) else self.refusal(event.tool)
+
+    def passes(self, event: ToolStarted, values: dict[str, Any], read_data: ReadData) -> bool:
+        if self._names is not None:
+            values = {name: values[name] for name in self._names if name in values}
+        if "data" in self.parameters and "data" not in values:
+            values["data"] = read_data()
+        answer = self.test(**values)
+        if not isinstance(answer, bool) and inspect.isawaitable(answer):
+            raise TypeError("its test must not be async")
+        return bool(answer)
+
+    def follow(self, state: tuple[Known, ...], event: Event) -> tuple[Known, ...]:
+        after = list(state)
+        for index, (_, fact) in enumerate(self.facts):
+            if event.type == "tool_started" and event.tool in fact.tools:
+                after[index] = fact.started(state[index], event)
+            elif event.type == "tool_finished" and event.tool in fact.tools:
+                after[index] = fact.finished(state[index], event)
+        return tuple(after)

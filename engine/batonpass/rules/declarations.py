@@ -1,0 +1,206 @@
+"""The built-in rules as users write them. Each checks its arguments, and declares a monitor."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from decimal import Decimal
+from typing import Any, Literal, get_args
+
+from batonpass.core.errors import TeamError, listed
+from batonpass.core.team.rules import Rule
+from batonpass.rules.conditions import OnlyIf
+from batonpass.rules.facts import Fact, Keep
+from batonpass.rules.monitors import (
+    BeforeReply,
+    NeverTransfer,
+    OnlyAfter,
+    OnlyAfterSame,
+    OnlyReplies,
+    Otherwise,
+)
+from batonpass.rules.tallies import AtMost, Per, TotalAtMost, exact_amount
+
+Names = str | Sequence[str]
+
+
+def only_after(tool: Names, earlier: Names, *, same: str | None = None) -> Rule[Any]:
+    """`tool` starts only once one of `earlier` has succeeded in this conversation.
+
+    Args:
+        same: An argument of `tool`. The earlier call must have had the same value for it or, if
+            it has no such argument, have returned that value in a field of that name.
+    """
+    guarded, needed = _names("only_after", tool), _names("only_after", earlier)
+    name = f"only_after({_either(guarded)}, {_either(needed)}{_same('only_after', same)})"
+    if same is None:
+        return OnlyAfter(guarded, needed).rule(name)
+    return OnlyAfterSame(guarded, needed, same).rule(name)
+
+
+def at_most(
+    n: int,
+    tool: Names,
+    per: Literal["conversation", "turn"] = "conversation",
+    *,
+    same: str | None = None,
+    otherwise: Literal["refuse", "approval"] = "refuse",
+) -> Rule[Any]:
+    """`tool` starts at most `n` times. A list of tools shares one count.
+
+    Args:
+        per: With "turn", a turn that pauses and goes on counts as one.
+        same: An argument. Each of its values then has a count of its own.
+        otherwise: With "approval", a further call waits for a person in place of being refused.
+    """
+    counted = _names("at_most", tool)
+    if not isinstance(n, int) or n < 0:
+        raise TeamError(f"at_most({n!r}, ...): give the number first, a whole number from 0 up.")
+    options = _options("at_most", per, same, otherwise)
+    monitor = AtMost(most=n, tools=counted, per=per, same=same, otherwise=otherwise)
+    return monitor.rule(f"at_most({n}, {_either(counted)}{options})")
+
+
+def total_at_most(
+    n: float | Decimal,
+    tool: Names,
+    argument: str,
+    *,
+    per: Literal["conversation", "turn"] = "conversation",
+    same: str | None = None,
+    otherwise: Literal["refuse", "approval"] = "refuse",
+) -> Rule[Any]:
+    """Over the calls to `tool` that start, `argument` adds up to at most `n`.
+
+    The sum is exact, so 0.1 and 0.2 fit in 0.3. An amount that is negative or no finite number is
+    always refused. `per`, `same` and `otherwise` are as in `at_most`.
+    """
+    counted = _names("total_at_most", tool)
+    if isinstance(n, str) or exact_amount(n) is None:
+        raise TeamError(f"total_at_most({n!r}, ...): give the total first, a number from 0 up.")
+    if not isinstance(argument, str):
+        raise TeamError(f"total_at_most takes the name of the argument to add, not {argument!r}.")
+    options = _options("total_at_most", per, same, otherwise)
+    monitor = TotalAtMost(
+        most=n, tools=counted, per=per, same=same, otherwise=otherwise, argument=argument
+    )
+    return monitor.rule(f"total_at_most({n}, {_either(counted)}, {argument}{options})")
+
+
+def only_if(
+    tool: Names,
+    test: Callable[..., object],
+    why: str,
+    /,
+    *,
+    otherwise: Literal["refuse", "approval"] = "refuse",
+    **facts: Fact,
+) -> Rule[Any]:
+    """`tool` starts only if `test` is true.
+
+    Example:
+        only_if("cancel", lambda order: order["status"] == "pending", "It has shipped", order=order)
+
+    Args:
+        test: A pure function. It takes, by name, any of the tool's arguments, the facts, and
+            `data` for the conversation's data. If it raises, the call is refused.
+        why: What the model is told when the test is false.
+        otherwise: With "approval", a false test makes the call wait for a person.
+        facts: Results of `result_of`. A missing one refuses the call, unless the test's parameter
+            for it has a default.
+    """
+    guarded = _names("only_if", tool)
+    if not callable(test) or inspect.iscoroutinefunction(test):
+        raise TeamError("only_if takes a plain function as its test, such as lambda amount: ...")
+    if not isinstance(why, str) or not why.strip():
+        raise TeamError("only_if takes, after the test, the words that say why a call is refused.")
+    _choice("only_if", "otherwise", otherwise, Otherwise)
+    for name, fact in facts.items():
+        if not isinstance(fact, Fact):
+            raise TeamError(f"only_if({name}=...) takes a result_of(...), not {fact!r}.")
+        if name == "data":
+            raise TeamError("only_if: 'data' names the conversation's data. Rename that fact.")
+    why = why.strip().removesuffix(".")
+    monitor = OnlyIf(guarded, test, why, otherwise, tuple(facts.items()))
+    for parameter in monitor.parameters.values():
+        if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
+            raise TeamError(f"only_if: the test cannot be passed {parameter.name!r} by name.")
+    ending = ", otherwise=approval" if otherwise == "approval" else ""
+    return monitor.rule(f"only_if({_either(guarded)}, {why}{ending})")
+
+
+def result_of(
+    tools: Names,
+    *,
+    same: str | None = None,
+    keep: Literal["last", "first", "all", "calls"] = "last",
+) -> Fact:
+    """A fact for `only_if`: a tool's own successful result, parsed if it is JSON.
+
+    Args:
+        tools: The look-up, then any tools that change what it finds and return the new value.
+        same: An argument of the guarded tool. The fact is the result for the same value of it or,
+            from a tool with no such argument, the result that has that value in that field.
+        keep: The last result, the first, a list of all, or a list of `(arguments, result)`.
+    """
+    _same("result_of", same)
+    _choice("result_of", "keep", keep, Keep)
+    return Fact(_names("result_of", tools), same, keep)
+
+
+def before_reply(tool: Names, *, after: Names) -> Rule[Any]:
+    """After each success of `after`, no reply is sent until `tool` has succeeded.
+
+    That holds across turns. Questions to the user, and a person's replies, are exempt.
+    """
+    owed, causes = _names("before_reply", tool), _names("before_reply", after)
+    if set(owed) & set(causes):
+        raise TeamError("before_reply: a tool cannot be owed after itself. Name another.")
+    return BeforeReply(owed, causes).rule(f"before_reply({_either(owed)}, after={_either(causes)})")
+
+
+def never_transfer(source: Names, target: Names) -> Rule[Any]:
+    """No transfer leads straight from `source` to `target`. A person's commands are exempt."""
+    sources, targets = _names("never_transfer", source), _names("never_transfer", target)
+    name = f"never_transfer({_either(sources)}, {_either(targets)})"
+    return NeverTransfer(sources, targets).rule(name)
+
+
+def only_replies(*agents: str) -> Rule[Any]:
+    """No other agent replies to the user or asks them a question.
+
+    These agents may still forward another's words.
+    """
+    allowed = _names("only_replies", agents)
+    return OnlyReplies(allowed).rule(f"only_replies({', '.join(allowed)})")
+
+
+def _names(rule: str, names: Names) -> tuple[str, ...]:
+    found = tuple(names) if isinstance(names, list | tuple | set | frozenset) else (names,)
+    texts = tuple(name for name in found if isinstance(name, str))
+    if not found or len(texts) < len(found):
+        meant = [getattr(name, "name", getattr(name, "__name__", name)) for name in found]
+        raise TeamError(f"{rule} takes a name or a list of names, as text, such as {meant!r}.")
+    return texts
+
+
+def _either(names: Sequence[str]) -> str:
+    return " or ".join(names)
+
+
+def _options(rule: str, per: str, same: str | None, otherwise: str) -> str:
+    """Check a tally's options, and spell them for its name."""
+    if per not in get_args(Per):
+        raise TeamError(f"{rule}(per={per!r}): per must be 'conversation' or 'turn'.")
+    _choice(rule, "otherwise", otherwise, Otherwise)
+    ending = ", otherwise=approval" if otherwise == "approval" else ""
+    return f", per={per}{_same(rule, same)}{ending}"
+
+
+def _same(rule: str, same: str | None) -> str:
+    if not isinstance(same, str | None):
+        raise TeamError(f"{rule}(same=...) takes the name of one argument, not {same!r}.")
+    return "" if same is None else f", same={same}"
+
+
+def _choice(rule: str, option: str, value: object, choices: Any) -> None:
+    if value not in get_args(choices):
+        raise TeamError(f"{rule}({option}={value!r}): choose one of {listed(get_args(choices))}.")

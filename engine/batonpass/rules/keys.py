@@ -1,0 +1,70 @@
+"""What rules with `same=` share: keys, and a table by key that is cheap to copy."""
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+from pydantic_core import from_json, to_json
+
+from batonpass.core.errors import suggest
+from batonpass.core.log.frozen import freeze
+from batonpass.core.team.tools import Tool
+
+Key: TypeAlias = tuple[Hashable, ...]
+TeamTools: TypeAlias = Mapping[str, list[Tool[..., Any]]]
+
+# A rule's state is never changed in place. With buckets, one change copies only a small dict.
+Table: TypeAlias = tuple[dict[Key, Any], ...]
+BUCKETS = 32
+EMPTY: Table = ({},) * BUCKETS
+
+
+def look_up(table: Table, key: Key, default: Any = None) -> Any:
+    return table[hash(key) % BUCKETS].get(key, default)
+
+
+def with_entry(table: Table, key: Key, value: object) -> Table:
+    buckets, index = list(table), hash(key) % BUCKETS
+    buckets[index] = {**table[index], key: value}
+    return tuple(buckets)
+
+
+def key_in(values: object, same: str | None) -> Key | None:
+    """The key in a call's arguments or its result, or None if they lack `same`."""
+    if same is None:
+        return ()
+    if not isinstance(values, dict) or same not in values:
+        return None
+    value = values[same]
+    return (to_json(_in_order(value)),) if isinstance(value, dict | list) else (value,)
+
+
+def key_of_call(arguments: object, same: str | None) -> Key:
+    """The key of a guarded call. Leaving the argument out counts as passing null."""
+    key = key_in(arguments, same)
+    return (None,) if key is None else key
+
+
+def parsed(result: str) -> Any:
+    """A tool's result as read-only JSON data, or as it is if it is no JSON."""
+    try:
+        return freeze(from_json(result, allow_inf_nan=False))
+    except ValueError:
+        return result
+
+
+def arguments_of(tools: TeamTools, names: Iterable[str]) -> list[str]:
+    """The arguments that all the named tools have."""
+    each = [tool.spec.parameters.get("properties", {}) for name in names for tool in tools[name]]
+    return [argument for argument in each[0] if all(argument in other for other in each)]
+
+
+def require_argument(tools: TeamTools, names: Iterable[str], argument: str | None) -> None:
+    for name in names if argument is not None else ():
+        if argument is not None and argument not in (known := arguments_of(tools, [name])):
+            raise ValueError(f"{name} has no argument {argument!r}. {suggest(argument, known)}")
+
+
+def _in_order(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _in_order(value[name]) for name in sorted(value)}
+    return list(map(_in_order, value)) if isinstance(value, list) else value

@@ -1,0 +1,190 @@
+"""The base of the built-in monitors, and those that judge by order and by who acts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
+
+from batonpass.core.log.events import Event
+from batonpass.core.team.rules import Broken, Monitor, NeedsApproval, Rule
+from batonpass.rules.keys import (
+    EMPTY,
+    Key,
+    Table,
+    TeamTools,
+    key_in,
+    key_of_call,
+    look_up,
+    parsed,
+    require_argument,
+    with_entry,
+)
+
+Otherwise: TypeAlias = Literal["refuse", "approval"]
+ReadData: TypeAlias = Callable[[], Any]
+OF_TOOLS = ("tool_started", "tool_finished")
+
+
+class Declaration(Monitor):
+    """A built-in rule as data. The search reads it, and need not guess what it does."""
+
+    def start(self) -> Any:
+        return None
+
+    def events(self) -> tuple[str, ...]:
+        """The types of event that it hears."""
+        return OF_TOOLS
+
+    def named_tools(self) -> tuple[str, ...]:
+        return ()
+
+    def named_agents(self) -> tuple[str, ...]:
+        return ()
+
+    def hears(self, tool: str) -> bool:
+        return tool in self.named_tools()
+
+    def rule(self, name: str) -> Rule[Any]:
+        return Rule(
+            name,
+            start=self.start(),
+            step=self,
+            on=self.events(),
+            tools=self.named_tools(),
+            agents=self.named_agents(),
+        )
+
+
+def objection(otherwise: Otherwise, message: str) -> Broken:
+    return NeedsApproval(message) if otherwise == "approval" else Broken(message)
+
+
+@dataclass(frozen=True)
+class OnlyAfter(Declaration):
+    """Its state is whether one of `earlier` has succeeded."""
+
+    guarded: tuple[str, ...]
+    earlier: tuple[str, ...]
+
+    def start(self) -> bool:
+        return False
+
+    def named_tools(self) -> tuple[str, ...]:
+        return self.guarded + self.earlier
+
+    def judge(self, state: bool, event: Event, read_data: ReadData) -> Broken | None:
+        if event.type == "tool_started" and event.tool in self.guarded and not state:
+            needed = " or ".join(self.earlier)
+            return Broken(f"{event.tool} may run only after {needed} has succeeded")
+        return None
+
+    def follow(self, state: bool, event: Event) -> bool:
+        return state or (event.type == "tool_finished" and event.tool in self.earlier and event.ok)
+
+
+class Unlocked(NamedTuple):
+    keys: Table = EMPTY
+    running: dict[str, Key | None] = {}  # noqa: RUF012 (It is never changed in place.)
+    """The key of each call to `earlier` that runs, or None if its result will give the key."""
+
+
+@dataclass(frozen=True)
+class OnlyAfterSame(Declaration):
+    guarded: tuple[str, ...]
+    earlier: tuple[str, ...]
+    same: str
+
+    def start(self) -> Unlocked:
+        return Unlocked()
+
+    def named_tools(self) -> tuple[str, ...]:
+        return self.guarded + self.earlier
+
+    def check(self, tools: TeamTools, has_data: bool) -> None:
+        require_argument(tools, self.guarded, self.same)
+
+    def refusal(self, tool: str) -> Broken:
+        needed = " or ".join(self.earlier)
+        return Broken(f"{tool} may run only after {needed} has succeeded for the same {self.same}")
+
+    def judge(self, state: Unlocked, event: Event, read_data: ReadData) -> Broken | None:
+        if event.type != "tool_started" or event.tool not in self.guarded:
+            return None
+        unlocked = look_up(state.keys, key_of_call(event.arguments, self.same))
+        return None if unlocked else self.refusal(event.tool)
+
+    def follow(self, state: Unlocked, event: Event) -> Unlocked:
+        keys, running = state
+        if event.type == "tool_started" and event.tool in self.earlier:
+            return Unlocked(keys, {**running, event.call: key_in(event.arguments, self.same)})
+        if event.type != "tool_finished" or event.call not in running:
+            return state
+        running = running.copy()
+        key = running.pop(event.call) or key_in(parsed(event.result), self.same)
+        return Unlocked(with_entry(keys, key, True) if key and event.ok else keys, running)
+
+
+@dataclass(frozen=True)
+class BeforeReply(Declaration):
+    """Its state is whether one of `owed` has yet to succeed."""
+
+    owed: tuple[str, ...]
+    after: tuple[str, ...]
+
+    def start(self) -> bool:
+        return False
+
+    def events(self) -> tuple[str, ...]:
+        return ("tool_finished", "replied")
+
+    def named_tools(self) -> tuple[str, ...]:
+        return self.owed + self.after
+
+    def judge(self, state: bool, event: Event, read_data: ReadData) -> Broken | None:
+        if state and event.type == "replied" and event.call is None:
+            owed, after = " or ".join(self.owed), " or ".join(self.after)
+            return Broken(f"after {after}, {owed} must succeed before any reply")
+        return None
+
+    def follow(self, state: bool, event: Event) -> bool:
+        if event.type == "tool_finished" and event.ok:
+            return event.tool in self.after or (state and event.tool not in self.owed)
+        return state
+
+
+@dataclass(frozen=True)
+class NeverTransfer(Declaration):
+    sources: tuple[str, ...]
+    targets: tuple[str, ...]
+
+    BY_COMMAND: ClassVar = ("takeover", "give_back", "reset")
+
+    def events(self) -> tuple[str, ...]:
+        return ("transferred",)
+
+    def named_agents(self) -> tuple[str, ...]:
+        return self.sources + self.targets
+
+    def judge(self, state: None, event: Event, read_data: ReadData) -> Broken | None:
+        if event.type != "transferred" or event.kind in self.BY_COMMAND:
+            return None
+        # A fork only passes control through, so its branches come straight from who entered it.
+        for source in (event.source, event.entered_by):
+            if source in self.sources and event.target in self.targets:
+                return Broken(f"{source} may not transfer to {event.target}")
+        return None
+
+
+@dataclass(frozen=True)
+class OnlyReplies(Declaration):
+    allowed: tuple[str, ...]
+
+    def events(self) -> tuple[str, ...]:
+        return ("replied",)
+
+    def named_agents(self) -> tuple[str, ...]:
+        return self.allowed
+
+    def judge(self, state: None, event: Event, read_data: ReadData) -> Broken | None:
+        if event.type != "replied" or event.agent in self.allowed:
+            return None
+        return Broken(f"only {' or '.join(self.allowed)} may reply to the user, not {event.agent}")

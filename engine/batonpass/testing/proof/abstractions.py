@@ -1,0 +1,199 @@
+"""What stands for each built-in rule in the search.
+
+`same=` uses equality alone, so the search tracks one value and takes all the others together. A
+call about the tracked value carries a mark. Of the others, a state says only whether *some* value
+would pass, so such a call may be let through or refused.
+
+A test or a total is opaque, and either answer may come. Every abstraction allows at least what
+its rule allows, so a proof about it is a proof about the rule.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Literal
+
+from batonpass.core.log.events import Call, Event, ToolFinished, ToolStarted
+from batonpass.core.team.rules import Broken, Lock, Monitor, Rule
+from batonpass.rules.conditions import OnlyIf
+from batonpass.rules.facts import Fact
+from batonpass.rules.monitors import Declaration, OnlyAfterSame, ReadData
+from batonpass.rules.tallies import AtMost, TotalAtMost
+from batonpass.testing.proof.choices import Choices
+
+MARK = "\t"
+ANY_REASON = Broken("the search takes it that this rule may refuse anything")
+
+
+def mark(name: str) -> str:
+    """What a call's id ends with, or a result holds, when it is about that tracked value."""
+    return MARK + name
+
+
+def marked(text: str | None) -> list[str]:
+    return text.split(MARK)[1:] if text else []
+
+
+def is_tracked(event: ToolStarted | ToolFinished, same: str | None) -> bool:
+    """With no `same` there is only one value, which is as good as tracked."""
+    if same is None or same in marked(event.call):
+        return True
+    return event.type == "tool_finished" and same in marked(event.original)
+
+
+class Abstraction(Monitor):
+    """`worth_refusing` says whether a refusal of that event could lead anywhere new."""
+
+    def __init__(
+        self,
+        rule: Rule[Any],
+        role: Literal["enforced", "watched"],
+        choices: Choices,
+        worth_refusing: Callable[[Event], bool],
+    ) -> None:
+        self.name = rule.name
+        self.declared: Any = rule.step
+        self._watched = role == "watched"
+        self._choices = choices
+        self._worth_refusing = worth_refusing
+
+    def start(self) -> Any:
+        return None
+
+    def hears(self, tool: str) -> bool:
+        return not isinstance(self.declared, Declaration) or self.declared.hears(tool)
+
+    def _matters(self, event: Event) -> bool:
+        pauses = getattr(self.declared, "otherwise", None) == "approval"
+        return pauses or self._worth_refusing(event)
+
+    def _guess_refusal(self, event: Event) -> bool:
+        """Whether an enforced rule refuses for a reason that a replay cannot bring about."""
+        return not self._watched and self._matters(event) and bool(self._choices.guess(2))
+
+    def _opaque_verdict(self, event: ToolStarted) -> Broken | None:
+        if not self._choices.passes(self.name, may_fail=self._watched or self._matters(event)):
+            # A test that raises, or a bad amount, refuses where a plain no would only pause.
+            pauses = self.declared.otherwise == "approval" and not self._watched
+            if pauses and self._worth_refusing(event) and self._choices.guess(2):
+                return ANY_REASON
+            refusal: Broken = self.declared.refusal(event.tool)
+            return refusal
+        return None
+
+
+class AnyRefusal(Abstraction):
+    """Stands for an enforced rule of the user's that the search cannot see into."""
+
+    def hears(self, tool: str) -> bool:
+        return True
+
+    def judge(self, state: None, event: Event, read_data: ReadData) -> Broken | None:
+        return ANY_REASON if self._worth_refusing(event) and self._choices.guess(2) else None
+
+
+class _AfterSame(Abstraction):
+    """Its state says whether the tracked value is unlocked, and whether some other one is."""
+
+    declared: OnlyAfterSame
+
+    def start(self) -> tuple[bool, bool]:
+        return False, False
+
+    def judge(self, state: tuple[bool, bool], event: Event, read_data: ReadData) -> Broken | None:
+        if event.type != "tool_started" or event.tool not in self.declared.guarded:
+            return None
+        tracked, other = state
+        if is_tracked(event, self.declared.same):
+            allowed = tracked
+        else:
+            allowed = self._watched or (other and not self._guess_refusal(event))
+        return None if allowed else self.declared.refusal(event.tool)
+
+    def follow(self, state: tuple[bool, bool], event: Event) -> tuple[bool, bool]:
+        if event.type != "tool_finished" or not event.ok or event.tool not in self.declared.earlier:
+            return state
+        if is_tracked(event, self.declared.same):
+            return True, state[1]
+        return state[0], not self._watched
+
+
+class _CountOfSame(Abstraction):
+    """Its state is the count for the tracked value. There is always another with a count of 0."""
+
+    declared: AtMost
+
+    def start(self) -> int:
+        return 0
+
+    def judge(self, state: int, event: Event, read_data: ReadData) -> Broken | None:
+        if event.type != "tool_started":
+            return None
+        if is_tracked(event, self.declared.same):
+            refused = state >= self.declared.most
+        else:
+            refused = not self._watched and (not self.declared.most or self._guess_refusal(event))
+        return self.declared.refusal(event.tool) if refused else None
+
+    def follow(self, state: int, event: Event) -> int:
+        if event.type != "tool_started":
+            return 0 if self.declared.begins_afresh(event) else state
+        counts = is_tracked(event, self.declared.same) and state < self.declared.most
+        return state + 1 if counts else state
+
+
+class _Total(Abstraction):
+    def judge(self, state: None, event: Event, read_data: ReadData) -> Broken | None:
+        return self._opaque_verdict(event) if event.type == "tool_started" else None
+
+
+class _Condition(Abstraction):
+    """Its state holds each fact that is there: for the tracked value, or for some other one."""
+
+    declared: OnlyIf
+
+    def start(self) -> frozenset[tuple[str, bool]]:
+        return frozenset()
+
+    def reads_data(self, tool: str) -> bool:
+        return self.declared.reads_data(tool)
+
+    def locks(self, call: Call) -> Iterator[Lock]:
+        for lock in self.declared.locks(call):
+            assert isinstance(lock.resource, Fact)
+            whole = not lock.key or lock.resource.same in marked(call.id)
+            # Two calls about other values may be about different ones, and so run side by side.
+            yield lock._replace(key=lock.key and (MARK if whole else call.id))
+
+    def judge(self, state: frozenset[Any], event: Event, read_data: ReadData) -> Broken | None:
+        if event.type != "tool_started" or event.tool not in self.declared.guarded:
+            return None
+        for name, fact in self._needed():
+            tracked = is_tracked(event, fact.same)
+            if (name, tracked) not in state or (not tracked and self._guess_refusal(event)):
+                return self.declared.missing(event.tool, fact)
+        return self._opaque_verdict(event)
+
+    def follow(self, state: frozenset[Any], event: Event) -> frozenset[Any]:
+        if event.type != "tool_finished":
+            return state
+        for name, fact in self._needed():
+            if event.tool in fact.tools:
+                tracked = is_tracked(event, fact.same)
+                if event.ok:
+                    state |= {(name, tracked)}
+                elif tracked and fact.keep == "last" and event.status in ("unknown", "transferred"):
+                    state -= {(name, tracked)}
+        return state
+
+    def _needed(self) -> Iterator[tuple[str, Fact]]:
+        """The facts without which a call is refused. A list of results is never missing."""
+        for name, fact in self.declared.facts:
+            if fact.keep in ("last", "first") and not self.declared.is_optional(name):
+                yield name, fact
+
+
+def abstraction_of(declared: Declaration) -> type[Abstraction] | None:
+    """None if the rule's own monitor serves: it has few states, and reads no text or argument."""
+    if isinstance(declared, AtMost):
+        return None if declared.same is None else _CountOfSame
+    kinds = {OnlyAfterSame: _AfterSame, TotalAtMost: _Total, OnlyIf: _Condition}
+    return kinds.get(type(declared))

@@ -1,0 +1,124 @@
+import json
+
+import anyio
+import pytest
+from pydantic import BaseModel
+
+from batonpass import (
+    Agent,
+    Approve,
+    FunctionModel,
+    Isolated,
+    Limits,
+    ModelError,
+    Runner,
+    TeamError,
+    step,
+    transfer,
+)
+from batonpass_patterns import Loop, Map, Sequential, Supervisor
+from tests.support.play import A, B, Play
+
+PLANNER = Agent("planner", output=list[str | dict])
+DOWN = ModelError("down")
+
+
+class Note(BaseModel):
+    about: str
+
+
+@pytest.mark.parametrize("context", [None, Isolated()])
+def test_each_worker_sees_only_its_item(context):
+    script = {"planner": ['["tea", {"n": 1}, ""]'], "w": ["1", "2", "3"]}
+    play = Play(Map(PLANNER, Agent("w", context=context)), script)
+    assert play("A secret").output == ["1", "2", "3"]
+    seen = [play.seen("w", n) for n in range(3)]
+    assert seen == [[("user", "tea")], [("user", '{"n":1}')], [("user", '""')]]
+
+
+def test_outputs_keep_their_types_and_order_through_a_restart():
+    seen = []
+    writer = step(name="writer", approval=True)(lambda ctx: seen.append(ctx.previous))
+    script = {"planner": ['["a", "b", "c"]'], "w": ['{"about": "a"}', DOWN, '{"about": "c"}']}
+    play = Play(Sequential([Map(PLANNER, Agent("w", output=Note)), writer]), script)
+    paused = play()
+    play.restart()
+    play(Approve(paused.approvals[0].id))
+    assert seen[0].output == [Note(about="a"), None, Note(about="c")]
+    assert json.loads(seen[0].text) == [{"about": "a"}, None, {"about": "c"}]
+
+
+def test_maps_nest_and_a_loop_can_keep_ones_outcome():
+    def split(ctx) -> list[str]:
+        return list(ctx.task)
+
+    def note(ctx) -> Note:
+        return Note(about=ctx.task)
+
+    team = Loop([Map(PLANNER, Map(split, note)), B], max_rounds=1, reply_from="planner")
+    result = Play(team, {"planner": ['["ab", "c"]'], "b": ["B"]})()
+    assert result.output == [[Note(about="a"), Note(about="b")], [Note(about="c")]]
+
+
+def test_no_items_is_a_success_and_all_failing_is_a_failure():
+    result = Play(Map(PLANNER, B), {"planner": ["[]"]})()
+    assert (result.reply, result.output) == ("[]", [])
+    assert Play(Map(PLANNER, B), {"planner": ['["x", "y"]'], "b": [DOWN] * 2})().status == "failed"
+
+
+@pytest.mark.anyio
+async def test_a_new_branch_starts_as_soon_as_one_ends():
+    running, peak, last_started = set(), [], anyio.Event()
+
+    async def work(ctx):
+        running.add(ctx.task)
+        peak.append(len(running))
+        if ctx.task == "5":
+            last_started.set()
+        await (last_started.wait() if ctx.task == "0" else anyio.lowlevel.checkpoint())
+        running.remove(ctx.task)
+        return ctx.task
+
+    team = Map(A, work, over=lambda outcome: range(6), concurrency=2)
+    result = await Runner(team, model=FunctionModel(lambda request: "Go")).run("hi")
+    assert result.output == list("012345") and max(peak) == 2
+
+
+def test_it_stops_before_the_first_branch_and_names_the_limits_that_would_do():
+    team, script = Map(A, B, over=lambda outcome: range(60)), {"a": ["Go"], "b": ["B"] * 60}
+    play = Play(team, script)
+    result = play()
+    assert result.status == "stopped" and len(play.model.requests) == 1
+    assert "Limits(transfers=61, model_calls=61)" in result.reason
+    assert len(Play(team, script, limits=Limits(transfers=61, model_calls=61))().output) == 60
+
+
+@pytest.mark.parametrize("items", ["text", {"a": 1}, Note(about="x"), None])
+def test_items_that_are_no_list_fail_with_the_reason(items):
+    result = Play(Map(A, B, over=lambda outcome: items), {"a": ["Go"]})()
+    assert result.status == "failed" and "must be a list" in result.reason
+
+
+def test_a_supervisor_gets_the_list_as_its_result():
+    script = {"a": [transfer("planner", "Go"), "Done."], "planner": ['["x"]'], "b": ["B"]}
+    play = Play(Supervisor(A, [Map(PLANNER, B)]), script)
+    assert play().reply == "Done." and play.results("a") == ['["B"]']
+
+
+@pytest.mark.parametrize(
+    ("make", "words"),
+    [
+        (lambda: Map(A, B), "no items"),
+        (lambda: Map(PLANNER, B, concurrency=0), "1 or more"),
+        (lambda: Map(PLANNER, B, over="items"), "function"),
+        (lambda: Loop([A, B], judge="a"), "until="),
+    ],
+)
+def test_bad_settings_are_refused(make, words):
+    with pytest.raises(TeamError, match=words):
+        make()
+
+
+def test_a_loop_tests_until_after_its_judge():
+    team = Loop([A, B], until=lambda outcome: outcome.text == "Good", judge="a")
+    assert Play(team, {"a": ["Bad", "Good"], "b": ["Good"]})().trace == "a → b → a → user"
