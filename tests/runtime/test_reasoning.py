@@ -19,8 +19,8 @@ def chat(**fields):
     return [{"choices": [{"delta": fields}]}, {"choices": [{"delta": {"content": "Hi"}}]}, "[DONE]"]
 
 
-async def shown(model, hooks=(), **options):
-    runner = Runner(Agent("a"), model=model, hooks=hooks)
+async def shown(model, hooks=(), own_hooks=(), **options):
+    runner = Runner(Agent("a", hooks=own_hooks), model=model, hooks=hooks)
     async with runner.stream("Hello", conversation="c", **options) as stream:
         events = [event async for event in stream]
     assert "".join(e.text for e in events if e.type == "text_delta") == "Hi"
@@ -57,5 +57,7 @@ async def test_no_reasoning_gets_past_an_after_model_hook():
         def after_model(self, ctx, reply):
             return None
 
-    with Endpoint([Raw(chat(reasoning="Hmm."))]) as endpoint:
-        assert await shown(endpoint.model(stream=True), [Guard()], reasoning=True) == ""
+    with Endpoint([Raw(chat(reasoning="Hmm."))] * 2) as endpoint:
+        model = endpoint.model(stream=True)
+        assert await shown(model, hooks=[Guard()], reasoning=True) == ""
+        assert await shown(model, own_hooks=[Guard()], reasoning=True) == ""

@@ -46,6 +46,12 @@ def test_other_profiles_send_no_schema():
     assert not form_in(endpoint.requests[0])
 
 
+def test_an_output_that_is_no_object_is_asked_for_in_words_alone():
+    with Endpoint([say('["a"]')], dialect="openai") as endpoint:
+        result = Runner(Agent("a", output=list[str]), model=endpoint.model()).run_sync("Go")
+    assert result.output == ["a"] and not form_in(endpoint.requests[0])
+
+
 @pytest.mark.parametrize("api", ["chat", "responses"])
 def test_a_schema_that_is_refused_is_left_out_from_then_on(api):
     with Endpoint(lambda seen: INVALID if form_in(seen) else ANSWER, dialect="openai") as endpoint:

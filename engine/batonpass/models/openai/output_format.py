@@ -2,9 +2,7 @@
 
 from typing import Any, TypeAlias
 
-from pydantic import TypeAdapter
-
-from batonpass.core.team.schemas import SchemaForModels
+from batonpass.core.team.output import output_schema
 from batonpass.models.schemas import finite
 
 Json: TypeAlias = dict[str, Any]
@@ -23,7 +21,7 @@ class _NotStrict(Exception):
 
 def output_format(output: Any) -> Json | None:
     """The name, schema and strictness to send. None if the API has no way to ask for `output`."""
-    schema = finite(TypeAdapter(output).json_schema(schema_generator=SchemaForModels))
+    schema = finite(output_schema(output))
     if schema.get("type") != "object":
         return None
     try:
