@@ -118,6 +118,24 @@ def test_run_sync_keeps_its_loop_and_sees_each_calls_context():
     assert loops[0] is loops[1] and loops[2] is loops[3] and loops[0] is not loops[2]
 
 
+def test_new_threads_keep_to_one_loop_though_several_are_left_over():
+    loops, together = [], threading.Barrier(2)
+
+    async def meet():
+        together.wait(30)
+
+    async def work():
+        loops.append(asyncio.get_running_loop())
+
+    for functions in ([meet, meet], [work], [work]):
+        threads = [threading.Thread(target=calling(f).run_sync, args=["Go"]) for f in functions]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    assert loops[0] is loops[1]
+
+
 SCRIPT = """
 import os, signal, sys, time, anyio
 from batonpass import Agent, FunctionModel, Runner, call, tool

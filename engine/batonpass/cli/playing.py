@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -16,6 +17,7 @@ from batonpass.core.log.events import Event
 from batonpass.runtime.conversation import ConversationState
 from batonpass.runtime.result import Result
 from batonpass.runtime.runner import Runner
+from batonpass.runtime.threads import unfinished_jobs
 
 
 class Player:
@@ -85,7 +87,7 @@ def playing(runner: Runner, *, verbose: bool) -> Iterator[Player]:
     logger.addHandler(handler)
     logger.setLevel(logging.DEBUG if verbose else logging.WARNING)
     logger.propagate = False
-    threads = set(threading.enumerate())
+    earlier_work = _work_in_threads()
     try:
         with asyncio.Runner() as loop:
             try:
@@ -96,17 +98,24 @@ def playing(runner: Runner, *, verbose: bool) -> Iterator[Player]:
         logger.removeHandler(handler)
         logger.setLevel(before[0])
         logger.propagate = before[1]
-        _wait_for_tools(set(threading.enumerate()) - threads)
+        _wait_for_tools(earlier_work)
 
 
-def _wait_for_tools(threads: set[threading.Thread]) -> None:
-    """A cancelled tool's thread runs on, and Python would wait for it without a word."""
+def _work_in_threads() -> set[object]:
+    """The sync tools that are running, and the threads that async tools got from anyio."""
+    borrowed = (thread for thread in threading.enumerate() if thread.name.startswith("AnyIO"))
+    return {*unfinished_jobs(), *borrowed}
+
+
+def _wait_for_tools(earlier_work: set[object]) -> None:
+    """A cancelled tool runs on in its thread, and leaving now would cut it off halfway."""
+    quiet_until, told = time.monotonic() + 1, False
     try:
-        for thread in (thread for thread in threads if thread.name.startswith("AnyIO")):
-            thread.join(1)
-            if thread.is_alive():
+        while _work_in_threads() - earlier_work:
+            if not told and time.monotonic() > quiet_until:
                 show("Waiting for a tool that still runs. Ctrl-C ends it.", "dim", file=sys.stderr)
-                thread.join()
+                told = True
+            time.sleep(0.01)
     except KeyboardInterrupt:
         os._exit(130)
 

@@ -44,7 +44,8 @@ def run_blocking(main: Callable[[], Coroutine[Any, Any, T]], instead: str) -> T:
 
 
 def _unowned_loop() -> asyncio.Runner:
-    for thread in _resting.copy():
+    # The one that was used last is the likeliest to have connections that are still open.
+    for thread in reversed(_resting.copy()):
         if not thread.is_alive() and (loop := _resting.pop(thread, None)):
             return loop
     return _new_loop()

@@ -139,8 +139,15 @@ def _report(future: asyncio.Future[Any], value: object, error: BaseException | N
 
 # The inboxes of the threads that have nothing to do.
 _idle: list[SimpleQueue[Job]] = []
+_unfinished: set[Job] = set()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
+    os.register_at_fork(after_in_child=_unfinished.clear)
+
+
+def unfinished_jobs() -> set[Job]:
+    """What the threads are working on, calls that were given up included."""
+    return _unfinished.copy()
 
 
 def _submit(job: Job) -> None:
@@ -149,12 +156,14 @@ def _submit(job: Job) -> None:
     except IndexError:
         inbox = SimpleQueue()
         threading.Thread(target=_work, args=[inbox], name="batonpass tool", daemon=True).start()
+    _unfinished.add(job)
     inbox.put(job)
 
 
 def _work(inbox: SimpleQueue[Job]) -> None:
     while job := _next_job(inbox):
         hand_over = job()
+        _unfinished.discard(job)
         _idle.append(inbox)  # Before the result is known, so that the next call finds this thread.
         hand_over()
         del job, hand_over

@@ -188,11 +188,13 @@ def test_images_and_files_become_attachments(http, desk):
 
 
 def test_a_store_failure_after_the_turn_does_not_make_the_client_run_it_again():
-    class Unreadable(MemoryStore):
-        async def read(self, conversation, after=0):
-            raise StoreError("down")
+    async def down(*arguments):
+        raise StoreError("down")
 
-    desk = Desk(store=Unreadable())
+    # Indexing the answer is what the server does with the store after a turn.
+    store = MemoryStore()
+    store.history_index.add = down
+    desk = Desk(store=store)
     with serving(desk.runner) as http, pytest.raises(openai.InternalServerError):
         openai_client(http).with_options(max_retries=2).chat.completions.create(
             model="desk", messages=[{"role": "user", "content": "my account"}]
