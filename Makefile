@@ -15,6 +15,7 @@ lint: $(VENV)/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy examples/retail/*.py
 	$(BIN)/lint-imports
 
 # The peers get an environment of their own, since their dependencies are not ours.

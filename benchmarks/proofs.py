@@ -15,6 +15,7 @@ from batonpass.rules import Broken, Rule, at_most, never_transfer, only_after
 from batonpass.testing import check
 from batonpass_patterns import Handoff, Parallel
 
+EXAMPLES = Path(__file__).parent.parent / "examples"
 MAX_MEGABYTES = 500
 MODEL = FunctionModel(lambda request: "never asked")
 
@@ -39,8 +40,35 @@ def parallel():
     return Runner(Parallel(agents(6, tools=1)), model=MODEL, rules=rules), rules
 
 
+def keyed():
+    def with_key(name):
+        @tool(name=name)
+        def work(order_id: str): ...
+
+        return work
+
+    lead, *members = [
+        Agent(f"a{i}", tools=[with_key(f"t{2 * i}"), with_key(f"t{2 * i + 1}")]) for i in range(10)
+    ]
+    rules = [only_after("t19", "t2", same="order_id"), at_most(1, "t19", same="order_id")]
+    # Watching the enforced rules themselves would need no search, so these are weaker ones.
+    promises = [
+        only_after("t19", ["t2", "t4"], same="order_id"),
+        at_most(2, "t19", same="order_id"),
+    ]
+    return Runner(Handoff(lead, members, description=""), model=MODEL, rules=rules), promises
+
+
+def retail():
+    sys.path.insert(0, str(EXAMPLES / "retail"))
+    from policy import CHANGE_ORDER, promises
+    from team import team
+
+    return team, promises, *CHANGE_ORDER
+
+
 def desk():
-    sys.path.insert(0, str(Path(__file__).parent.parent / "examples" / "support_desk"))
+    sys.path.insert(0, str(EXAMPLES / "support_desk"))
     from team import rules, team
 
     return team, rules
@@ -64,13 +92,15 @@ CASES = {
     "Handoff, 30 agents, 60 tools, 3 rules": (lambda: handoff(30), 30),
     "Parallel, 6 branches, 6 tools, 3 rules": (parallel, 10),
     "Support desk, 1 rule of one's own": (desk_with_own_rule, None),
+    "Retail, 11 rules, 2 promises, 6 tools that stay possible": (retail, 5),
+    "Handoff, 10 agents, 20 tools, 2 keyed rules": (keyed, 10),
 }
 
 
 def measure(name):
-    runner, rules = CASES[name][0]()
+    runner, rules, *stays_possible = CASES[name][0]()
     began = time.process_time()
-    report = check(runner, rules)
+    report = check(runner, rules, stays_possible=stays_possible)
     seconds = time.process_time() - began
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return report.ok, report.states, seconds, peak / (2**20 if sys.platform == "darwin" else 2**10)

@@ -79,9 +79,11 @@ class OnlyIf(Declaration):
 
     def missing(self, tool: str, fact: Fact) -> Broken:
         same = f" for the same {fact.same}" if fact.same else ""
-        return Broken(
-            f"{tool} needs an up-to-date result of {fact.tools[0]}{same}. Call that first"
-        )
+        if fact.keep == "last":
+            needed = f"an up-to-date result of {fact.tools[0]}"
+        else:
+            needed = f"a result of {' or '.join(fact.tools)}"
+        return Broken(f"{tool} needs {needed}{same}. Call that first")
 
     def refusal(self, tool: str) -> Broken:
         return objection(self.otherwise, self.why)

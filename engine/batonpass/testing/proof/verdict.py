@@ -79,7 +79,7 @@ class Report:
             f"{rule} may hold only because it names what is unreachable." for rule in self.vacuous
         )
         if self.assumed and self.exhaustive:
-            parts.append(f"Assumed able to let a call pass: {'; '.join(self.assumed)}.")
+            parts += ["Assumed able to let a call pass:", *(f"  {r}" for r in self.assumed)]
         if self.steps and self.exhaustive:
             parts.append(f"The inside of a step is not proved: {listed(self.steps)}.")
         return "\n".join(parts)
