@@ -51,7 +51,11 @@ class Timeline:
                 return f"{agent} calls {cut(signature(event.tool, event.arguments))}", "dim"
             case ev.ToolFinished():
                 outcome = _detailed(f"  {event.tool} {event.status}", cut(event.result))
-                return outcome, "dim" if event.status in ("ok", "transferred") else "yellow"
+                return outcome, "dim" if event.status in (
+                    "ok",
+                    "transferred",
+                    "asked",
+                ) else "yellow"
             case ev.ApprovalRequested():
                 wanted = signature(event.tool, event.arguments)  # Never cut: a person judges it.
                 return f"{agent} needs approval {event.id} for {wanted}", "yellow"

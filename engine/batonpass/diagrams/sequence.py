@@ -63,7 +63,7 @@ def steps_of(events: Iterable[ev.Event]) -> Iterator[Step]:
             case ev.ToolStarted():
                 pairs = (f"{k}={to_json(v).decode()}" for k, v in event.arguments.items())
                 arguments[event.call] = ", ".join(pairs)
-            case ev.ToolFinished(status="ok" | "transferred"):
+            case ev.ToolFinished(status="ok" | "transferred" | "asked"):
                 called = f"{event.tool}({arguments.pop(event.call, '')})"
                 yield Step(who, who, f"{called} → {event.result}")
             case ev.ToolFinished():

@@ -11,6 +11,8 @@ from batonpass.core.log.events import ToolFinished, ToolStarted
 from batonpass.rules.keys import EMPTY, Key, Table, key_in, look_up, parsed, with_entry
 
 Keep: TypeAlias = Literal["last", "first", "all", "calls"]
+# A call that ends so may have changed something, and has no result that says what.
+NO_RESULT = ("unknown", "transferred", "asked")
 
 
 class Absent(Enum):
@@ -91,7 +93,7 @@ class Fact:
             key = key_in(found.result, self.same) if key is None else key
         if self.keep == "last":
             unseen_change = call.writes and (withheld or (event.ok and key is None))
-            if call.overlapped or unseen_change or event.status in ("unknown", "transferred"):
+            if call.overlapped or unseen_change or event.status in NO_RESULT:
                 return EMPTY if key is None else with_entry(entries, key, Absent.VOID)
         if withheld and self.keep in ("last", "first"):
             return entries

@@ -10,14 +10,15 @@ import anyio
 
 from batonpass.core.errors import OutcomeUnknown, ToolError
 from batonpass.core.log.events import Call
+from batonpass.core.log.frozen import freeze
 from batonpass.core.machine.draft import UNKNOWN
 from batonpass.core.machine.effects import ToolReturned
 from batonpass.core.machine.state import Frame
 from batonpass.core.messages import Reply
 from batonpass.core.team.arguments import restore
 from batonpass.core.team.hooks import Refuse
-from batonpass.core.team.steps import CodeStep
-from batonpass.core.team.tool_context import ToolContext, take_changes
+from batonpass.core.team.steps import CodeStep, Question
+from batonpass.core.team.tool_context import ToolContext, memo_of, take_changes
 from batonpass.core.team.tools import Tool
 from batonpass.core.text import MAX_MESSAGE, MAX_RESULT, clip, explain
 from batonpass.runtime.answers import final_answer
@@ -83,6 +84,7 @@ async def _run(
     ctx = _context(turn, frame, call) if tool.context_parameter else None
     agent = turn.config.team.agents[frame.agent]
     to_text = partial(convert_step_value, agent) if isinstance(agent, CodeStep) else convert
+    report.foreign = isinstance(agent, CodeStep) and agent.foreign
     try:
         function = partial(tool.function, **_arguments(turn, tool, call, ctx))
         if tool._is_async:
@@ -96,6 +98,8 @@ async def _run(
         if isinstance(value, Reply):
             report.transfer = await check_tool_transfer(turn, frame, tool, call, value)
             report.status, report.result = "transferred", f"Transfer to {report.transfer.target}."
+        elif isinstance(value, Question):
+            report.status, report.result = "asked", value.text
         else:
             if isinstance(value, AsyncIterable):
                 value = await convert_async(value)
@@ -114,6 +118,8 @@ async def _run(
         report.status, report.result = "error", "The tool failed."
     finally:
         changes = take_changes(ctx) if ctx else ()
+        if ctx and memo_of(ctx):
+            report.memo = freeze(memo_of(ctx))
     if report.status in ("ok", "transferred"):
         report.changes = changes
 
@@ -163,5 +169,5 @@ def _call_and_convert(
 ) -> object:
     """A cursor may work only in the thread that made it, and reading it may block."""
     value = function() if start.begin() else None
-    needs_loop = inspect.isawaitable(value) or isinstance(value, Reply | AsyncIterable)
+    needs_loop = inspect.isawaitable(value) or isinstance(value, Reply | Question | AsyncIterable)
     return value if needs_loop else to_text(value)

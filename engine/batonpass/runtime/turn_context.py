@@ -90,6 +90,8 @@ class TurnContext:
             frame.task,
             _call=call and f"{conversation.born}:{work}",
             _call_id=call,
+            _memo=dict(frame.memo or {}),
+            _answered=frame.answered,
             user_text=state.user_text,
             previous=frame.previous and outcome_of(team, frame.previous),
             _data=DataView(team.data, state.data, writable) if team.data else None,

@@ -140,6 +140,8 @@ def _possible(stepped: SteppedRunner, real: Collection[str], give_back_to: bool)
             if open.phase == "running" and stepped.running:
                 declared = () if name in real else team.tools_of(frame.agent)[name].transfers
                 usual += [step, *(replace(step, do="transfer", to=to) for to in declared)]
+                if frame.position.step and team.agents[name].asks_user and name not in real:
+                    usual.append(replace(step, do="ask"))
                 upsets += [replace(step, do="fail")] * 3
             elif open.phase == "awaiting" and not stepped.running:
                 usual.append(replace(step, do="approve"))

@@ -97,12 +97,16 @@ class _Control:
                 self.agents = {event.seq: event.agent}
         position = getattr(event, "position", None)
         if position and position.step and event.seq in self.agents:
-            self._open_step(event.seq)
+            self.steps.add(event.seq)
+            self._open_step_call(event.seq, event.seq, self.agents[event.seq])
+        elif event.type == "user_message" and event.frame in self.steps:
+            self._open_step_call(event.frame, event.seq, event.agent)
+        elif event.type == "tool_finished" and event.status == "asked":
+            self._open_step_call(event.frame, event.seq, "ask_user")
 
-    def _open_step(self, frame: int) -> None:
-        """A step's visit opens with its one call, which no model makes."""
-        self.steps.add(frame)
-        call = Call(id=f"{frame:06x}000", name=self.agents[frame], arguments={})
+    def _open_step_call(self, frame: int, seq: int, name: str) -> None:
+        """No model makes a step's calls: its visit, its question and the answer each open one."""
+        call = Call(id=f"{seq:06x}000", name=name, arguments={})
         self.calls[call.id] = (frame, call)
 
     def _blocked(self, event: Event) -> Iterator[str]:

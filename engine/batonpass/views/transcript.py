@@ -106,6 +106,7 @@ class Transcript:
         self.cuts: dict[str, list[tuple[ev.ModelReplied, FrameInfo]]] = {}
         self._occasion = Occasion()
         self._acted: set[str] = set()  # the open delegations in which a tool has started
+        self._foreign: set[str] = set()  # those in which an agent outside the team has spoken
         self._batches: dict[str, _Batch] = {}  # by the id of each open call
         self._blocked_turn = 0
         self._last_visit = NOWHERE  # the root frame with which the last turn ended
@@ -128,6 +129,8 @@ class Transcript:
             case "tool_started":
                 self._acted.update([sent.call for sent in info.delegations if sent.call])
             case "tool_finished":
+                if event.foreign and event.status != "unknown":
+                    self._foreign.update([sent.call for sent in info.delegations if sent.call])
                 self._tool_finished(event)
             case "approval_decided" if event.edited:
                 self._batches[event.call].edits[event.call] = wording.edit(event.edited)
@@ -213,10 +216,13 @@ class Transcript:
         if not event.call or not info.caller:
             return  # A branch's answer is its pattern's to hand on.
         text = event.text if event.ok else no_answer(event.status, event.text)
-        if event.status == "failed" and event.frame in self._step_errors:
-            text = (
-                f"Failed: {self._step_errors[event.frame]}"  # A tool's result is fit to be shown.
-            )
+        foreign = event.call in self._foreign
+        self._foreign.discard(event.call)
+        if event.ok and foreign:
+            text = wording.quoted(f"{event.source} answered", text)
+        elif event.status == "failed" and event.frame in self._step_errors:
+            why = self._step_errors[event.frame]  # A tool's result is fit to be shown.
+            text = f"Failed: {wording.quoted('The reason', why)}\n" if foreign else f"Failed: {why}"
         if event.call in self._acted:
             self._acted.remove(event.call)
             text += "" if event.ok else wording.MAY_HAVE_ACTED

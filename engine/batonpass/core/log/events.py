@@ -21,7 +21,9 @@ TurnStatus: TypeAlias = Literal[
 ]
 VisitStatus: TypeAlias = Literal["ok", "empty", "failed", "stopped", "cancelled"]
 CallKind: TypeAlias = Literal["tool", "transfer", "question", "action"]
-CallStatus: TypeAlias = Literal["ok", "error", "transferred", "refused", "skipped", "unknown"]
+CallStatus: TypeAlias = Literal[
+    "ok", "error", "transferred", "refused", "skipped", "unknown", "asked"
+]
 ApprovalDecision: TypeAlias = Literal["approved", "rejected", "void"]
 Approver: TypeAlias = Literal["operator", "user"]
 TransferKind: TypeAlias = Literal[
@@ -274,7 +276,7 @@ class ToolFinished(AnswerEvent):
     status: CallStatus
     """A `refused` or `skipped` call never started. An `unknown` one may have taken effect."""
     result: str
-    """What the model is told."""
+    """What the model is told or, if a step has `asked`, its question for the user."""
     rule: str | None = None
     """The rule that refused the call, if one did."""
     transfer: Call | None = None
@@ -285,6 +287,10 @@ class ToolFinished(AnswerEvent):
     """Set if the tool is final, so that its result is the agent's answer."""
     original: str | None = None
     """The tool's own result, if a rule needs it and a hook or the size limit changed `result`."""
+    memo: FrozenObject | None = None
+    """What a step keeps for its next call, such as a remote agent's context id."""
+    foreign: bool = False
+    """Whether `result` may hold the words of an agent outside the team."""
 
     @property
     def ok(self) -> bool:

@@ -33,7 +33,8 @@ Calls
 A model's reply opens its calls in the frame. Each call passes through the phases in the table
 `phases.PHASES` until it has exactly one result, and the model is not asked again before all have
 one. Tools run first, and only then may a call move control. A step's frame has no model: it opens
-with its one call, whose result ends the visit.
+with its one call, whose result ends the visit. If that result is a question, it goes on as a call
+to `ask_user`, and the user's answer opens the step's next call.
 
 Data
 ----

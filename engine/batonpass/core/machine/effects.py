@@ -1,7 +1,7 @@
 """What the core asks the runtime to do, and what the runtime gives back to `decide`."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias, TypedDict
+from typing import Any, Literal, NamedTuple, TypeAlias, TypedDict
 
 from batonpass.core.log.commands import (
     Approve,
@@ -77,6 +77,8 @@ class ToolReturned:
     final: FinalAnswer | None = None
     original: str | None = None
     plain_text: bool = False
+    memo: dict[str, Any] | None = None
+    foreign: bool = False
 
 
 @dataclass(slots=True)

@@ -9,7 +9,7 @@ from batonpass.core.log.nesting import Delegations, delegations_after, will_retu
 from batonpass.core.log.writes import after_writes
 from batonpass.core.machine.phases import PHASES, Change
 from batonpass.core.machine.state import Ending, Frame, OpenCall, Return, State, call_id, pending
-from batonpass.core.team.compiled import CompiledTeam
+from batonpass.core.team.compiled import ASK_TOOL, CompiledTeam
 from batonpass.core.team.rule_set import RuleSet
 
 NO_RULES = RuleSet()
@@ -120,12 +120,20 @@ def _begun(state: State, event: ev.UserMessage | ev.Resumed) -> None:
             frame.model_call_seq = 0  # Those replies were lost with the process.
         return
     elif not state.human:
-        _active(state, event).asking = False
+        _answered(_active(state, event), event)
         for frame in state.frames.values():
             frame.steps = 0
     state.began, state.visits = state.clock, (event.agent,)
     state.model_calls = state.transfers = state.tool_calls = state.tokens = state.idle = 0
     state.cost = 0.0
+
+
+def _answered(asker: Frame, event: ev.UserMessage) -> None:
+    asker.asking = False
+    if asker.position.step:
+        # The next call is new work, so it gets an idempotency key of its own.
+        asker.answered, asker.key = True, str(event.seq)
+        _open_step_call(asker, call_id(event.seq, 0))
 
 
 def _open_root(state: State, event: ev.UserMessage | ev.Resumed, position: ev.Position) -> None:
@@ -181,6 +189,24 @@ def _tool_started(state: State, event: ev.ToolStarted) -> None:
     state.idle = 0
     if frame.position.step:
         state.steps_started = {**state.steps_started, event.tool: event.seq}
+        frame.shares_memo = _may_share_memo(state, frame)
+        if frame.shares_memo:
+            frame.memo = state.memos.get(frame.agent)
+
+
+def _may_share_memo(state: State, frame: Frame) -> bool:
+    """An isolated branch never has the conversation's memo, and others have it one at a time."""
+    if any(visit.position.isolated for visit in state.lineage(frame)):
+        return False
+    return not any(f.shares_memo and f.agent == frame.agent for f in state.frames.values())
+
+
+def _keep_memo(state: State, frame: Frame, event: ev.ToolFinished) -> None:
+    if event.memo is not None:
+        frame.memo = event.memo
+        if frame.shares_memo:
+            state.memos = {**state.memos, frame.agent: event.memo}
+    frame.shares_memo = False
 
 
 def _approval_decided(frame: Frame, event: ev.ApprovalDecided) -> None:
@@ -195,11 +221,14 @@ def _approval_decided(frame: Frame, event: ev.ApprovalDecided) -> None:
 def _tool_finished(state: State, event: ev.ToolFinished) -> None:
     frame = _frame(state, event)
     open_call = frame.calls.get(event.call)
+    _keep_memo(state, frame, event)
     if event.transfer:
         _change_call(frame, event, "redirect", call=event.transfer, by_tool=True)
         return
     _close_call(frame, event)
-    if frame.position.step:
+    if event.status == "asked":
+        _open_question(frame, event)
+    elif frame.position.step:
         frame.ending = Ending(
             STEP_ENDINGS[event.status], event.result, event.agent, plain_text=event.plain_text
         )
@@ -329,17 +358,23 @@ def _turn_ended(state: State, event: ev.TurnEnded) -> None:
     _require(not pending(state), event, "a call has no result")
     for frame in state.frames.values():
         # No event records the verdict on a step that has yet to start, so it is asked for again.
-        if frame.position.step and any(_never_moved(o) for o in frame.calls.values()):
-            _open_step_call(frame)
+        for id, open_call in frame.calls.items() if frame.position.step else ():
+            if open_call.phase == "new" and open_call.call.kind == "tool":
+                _open_step_call(frame, id)
 
 
-def _never_moved(open_call: OpenCall) -> bool:
-    return open_call.phase == "new" and not open_call.by_tool
+def _open_step_call(frame: Frame, id: str) -> None:
+    call = build(ev.Call, id=id, name=frame.agent, arguments=freeze({}))
+    frame.calls = {id: OpenCall(call, unchecked=True)}
 
 
-def _open_step_call(frame: Frame) -> None:
-    call = build(ev.Call, id=call_id(frame.id, 0), name=frame.agent, arguments=freeze({}))
-    frame.calls = {call.id: OpenCall(call, unchecked=True)}
+def _open_question(frame: Frame, event: ev.ToolFinished) -> None:
+    """A step's question goes on as the call with which a model would have asked it."""
+    id, arguments = call_id(event.seq, 0), freeze({"question": event.result})
+    call = build(
+        ev.Call, id=id, name=ASK_TOOL, kind="question", arguments=arguments, value=event.result
+    )
+    frame.calls = {id: OpenCall(call)}
 
 
 def _open(
@@ -347,7 +382,7 @@ def _open(
 ) -> Frame:
     frame = Frame(event.seq, agent, position, began=state.clock, queue=position.branches)
     if position.step:
-        _open_step_call(frame)
+        _open_step_call(frame, call_id(frame.id, 0))
     if delegations:
         sent = delegations[-1]
         frame.delegations = delegations

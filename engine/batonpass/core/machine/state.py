@@ -122,6 +122,12 @@ class Frame:
     """The cause of each time that the agent was asked again."""
     asking: bool = False
     """Whether it waits for the user's answer to its question."""
+    answered: bool = False
+    """Whether it is a step's, and the user has answered its question."""
+    memo: Mapping[str, Any] | None = None
+    """What a step has kept from its last call."""
+    shares_memo: bool = False
+    """Whether its running call has the step's memo in `State.memos` to read and replace."""
 
     # What limits and the search for cycles count.
     steps: int = 0
@@ -162,6 +168,8 @@ class State:
     """Whether the last turn is that of a message which a hook turned away."""
     user_text: str = ""
     """The latest message that was let through."""
+    memos: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """By step, what it keeps from one visit to the next."""
 
     # What `Resume()` needs, to go on without repeating a step.
     steps_started: Mapping[str, int] = field(default_factory=dict)

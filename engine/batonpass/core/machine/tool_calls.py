@@ -6,9 +6,13 @@ from batonpass.core.log.frozen import build
 from batonpass.core.machine.admission import admit, refuse, request_approval
 from batonpass.core.machine.draft import Draft
 from batonpass.core.machine.effects import ToolReturned
+from batonpass.core.machine.menu import menu_for
 from batonpass.core.machine.spending import may_spend
 from batonpass.core.machine.state import Frame, OpenCall
+from batonpass.core.team.compiled import ASK_TOOL
 from batonpass.core.team.rules import Lock
+
+CANNOT_ASK = "It has a question for the user, which cannot be asked from here:"
 
 
 def start_tool(draft: Draft, frame: Frame, open_call: OpenCall) -> None:
@@ -61,6 +65,9 @@ def finish_tool(draft: Draft, returned: ToolReturned) -> None:
         words = f"Outcome unknown: the tool ran, but its writes were dropped. {error}"
         draft.close(frame, open_call, "unknown", words)
         return
+    status, result = returned.status, returned.result
+    if status == "asked" and ASK_TOOL not in menu_for(draft.seat(frame), frame).actions:
+        status, result = "error", f"{CANNOT_ASK} {result}"
     draft.add(
         build(
             ev.ToolFinished,
@@ -68,13 +75,15 @@ def finish_tool(draft: Draft, returned: ToolReturned) -> None:
             writes=writes,
             call=returned.call,
             tool=open_call.call.name,
-            status=returned.status,
-            result=returned.result,
+            status=status,
+            result=result,
             transfer=returned.transfer,
             attachments=returned.attachments,
             final=returned.final,
             original=returned.original,
             plain_text=returned.plain_text,
+            memo=returned.memo,
+            foreign=returned.foreign,
         )
     )
 

@@ -15,12 +15,21 @@ from batonpass.core.team.signature import return_hint
 from batonpass.core.team.tools import Tool, tool
 
 
+@dataclass(frozen=True)
+class Question:
+    """What a step with `asks_user` returns to ask the user. The answer starts its next call."""
+
+    text: str
+
+
 @dataclass(frozen=True, eq=False)
 class CodeStep(Agent):
     """What `step` returns: an agent with no model, whose visit is one call of its one tool."""
 
     returns_text: bool = field(default=True, kw_only=True)
     """False if its annotation makes any text a value, as `Literal["yes", "no"]` does."""
+    foreign: bool = field(default=False, kw_only=True)
+    """Whether it passes on the words of an agent outside the team, so that they are quoted."""
 
     @property
     def tool(self) -> Tool[..., Any]:

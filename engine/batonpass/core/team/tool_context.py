@@ -37,6 +37,8 @@ class ToolContext(Generic[Deps, Data]):
     previous: Outcome | None = field(default=None, repr=False)
     """The outcome that the member before handed on, in a workflow."""
     _call_id: str = field(default="", repr=False, compare=False)
+    _memo: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    _answered: bool = field(default=False, repr=False, compare=False)
     # These are a `DataView` and a function. Pydantic reads the hints when a tool's argument
     # wrongly holds a context, and their true types would hide our own error about that.
     _data: Any = field(default=None, repr=False, compare=False)
@@ -85,6 +87,16 @@ class ToolContext(Generic[Deps, Data]):
 
 def call_id_of(ctx: ToolContext[Any]) -> str:
     return ctx._call_id
+
+
+def memo_of(ctx: ToolContext[Any]) -> dict[str, Any]:
+    """What a step has kept, as JSON. A change is stored with the call's result, even a failure."""
+    return ctx._memo
+
+
+def is_answered(ctx: ToolContext[Any]) -> bool:
+    """Whether `ctx.user_text` is the answer to a question that the step asked in this visit."""
+    return ctx._answered
 
 
 def take_changes(ctx: ToolContext[Any]) -> tuple[Write, ...]:

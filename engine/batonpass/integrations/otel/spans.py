@@ -202,7 +202,7 @@ class _Tree:
         span.set({"batonpass.rule": event.rule})
         self._call_names.pop(event.call, None)
         self._tell(span, "gen_ai.tool.call.result", event.result)
-        if event.status not in ("ok", "transferred"):
+        if event.status not in ("ok", "transferred", "asked"):
             self.fail(span, event.status, event.result)
 
     def _transfer(self, frame: Span, event: ev.Transferred | ev.TransferRefused) -> Span:

@@ -14,7 +14,7 @@ from typing import Any, Literal
 from batonpass.core.log.events import Call, Event, ToolFinished, ToolStarted
 from batonpass.core.team.rules import Broken, Lock, Monitor, Rule
 from batonpass.rules.conditions import OnlyIf
-from batonpass.rules.facts import Fact
+from batonpass.rules.facts import NO_RESULT, Fact
 from batonpass.rules.monitors import Declaration, OnlyAfterSame, ReadData
 from batonpass.rules.tallies import AtMost, TotalAtMost
 from batonpass.testing.proof.choices import Choices
@@ -180,7 +180,7 @@ class _Condition(Abstraction):
                 tracked = is_tracked(event, fact.same)
                 if event.ok:
                     state |= {(name, tracked)}
-                elif tracked and fact.keep == "last" and event.status in ("unknown", "transferred"):
+                elif tracked and fact.keep == "last" and event.status in NO_RESULT:
                     state -= {(name, tracked)}
         return state
 

@@ -223,6 +223,9 @@ class Options:
         yield Option(fx.ToolReturned(frame.id, call.id, "error", ""), failure, UNUSUAL)
         if not plain:  # It timed out, its result was unreadable, or its writes were dropped.
             yield Option(fx.ToolReturned(frame.id, call.id, "unknown", ""), failure, GUESS)
+        if frame.position.step and team.agents[name].asks_user:
+            question = fx.ToolReturned(frame.id, call.id, "asked", "Which one?")
+            yield Option(question, Step("ask", name, nth=nth))
         # A hook can aim a tool's transfer at any other target.
         others = (
             (*seat.edges, *team.humans)

@@ -1,7 +1,7 @@
 """Copies of a user's agents and tools in which none of the user's code is left to call."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Annotated, Any, TypeAlias
 
 from pydantic import AfterValidator, BaseModel, JsonValue
@@ -11,6 +11,7 @@ from batonpass.core.team.arguments import validate
 from batonpass.core.team.context import Summary
 from batonpass.core.team.output import adapter_for, read_output
 from batonpass.core.team.pattern import Pattern
+from batonpass.core.team.steps import CodeStep
 from batonpass.core.team.tools import Tool
 from batonpass.core.text import parse_object
 from batonpass.models.function import FunctionModel
@@ -27,6 +28,8 @@ def as_runner(subject: Subject) -> Runner:
 
 def plain_agent(agent: Agent, tools: list[Tool[..., Any]], writes: bool = False) -> Agent:
     """`agent` with `tools`, and no functions of the user's. Its answer is kept only if `writes`."""
+    if isinstance(agent, CodeStep):  # `replace` cannot build a subclass with other arguments.
+        agent = CodeStep(**{f.name: getattr(agent, f.name) for f in fields(CodeStep) if f.init})
     context = None if callable(agent.context) else agent.context
     return replace(
         agent,

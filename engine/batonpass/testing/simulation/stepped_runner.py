@@ -23,7 +23,7 @@ from batonpass.core.team.pattern import Items, Predicate
 from batonpass.core.team.referee import Referee
 from batonpass.core.team.rule_set import RuleSet
 from batonpass.core.team.rules import Rule
-from batonpass.core.team.steps import CodeStep
+from batonpass.core.team.steps import CodeStep, Question
 from batonpass.core.team.tool_context import ToolContext, call_id_of
 from batonpass.core.team.tools import Tool
 from batonpass.core.text import parse_object
@@ -182,7 +182,10 @@ class SteppedRunner(Hooks):
         if step.do == "succeed" and events and (end := events[0]).type == "tool_finished":
             # A real tool decides for itself how it ends, and a replay must do as it did.
             to = end.transfer and end.transfer.target
-            step = step if end.ok else replace(step, do="transfer" if to else "fail", to=to or "")
+            if end.status == "asked":
+                step = replace(step, do="ask")
+            elif not end.ok:
+                step = replace(step, do="transfer" if to else "fail", to=to or "")
         self.history.append(PlayedStep(step, self._reply, events))
 
     def repeat(self, history: Iterable[PlayedStep]) -> None:
@@ -210,9 +213,10 @@ class SteppedRunner(Hooks):
 
     def _cast(self, agent: Agent) -> Agent:
         tools = [self._stand_in(tool, agent) for tool in tools_of(agent).values()]
+        agent = plain_agent(agent, tools, writes=bool(self._real))
         if isinstance(agent, CodeStep) and agent.name not in self._real:
             agent = replace(agent, returns_text=False)  # A stand-in gives its value as JSON text.
-        return plain_agent(agent, tools, writes=bool(self._real))
+        return agent
 
     def _stand_in(self, tool: Tool[..., Any], agent: Agent) -> Tool[..., Any]:
         real = tool.name in self._real
@@ -229,6 +233,8 @@ class SteppedRunner(Hooks):
                 del self._tools[id]
             if step.do == "fail" or (step.to and step.to not in made.transfers):
                 raise ToolError("The tool failed.")
+            if step.do == "ask":
+                return Question("Which one?")
             if real:
                 if not tool.context_parameter:
                     del arguments[context]
@@ -268,7 +274,7 @@ class SteppedRunner(Hooks):
             case "answer":
                 if place := _nth(self.waiting.get(step.name, []), step):
                     place[1].set_result(model)
-            case "succeed" | "fail" | "transfer":
+            case "succeed" | "fail" | "transfer" | "ask":
                 open = _nth(calls_of(self.state, step.name, "running"), step)
                 if open and open.call.id in self._tools:
                     self._tools[open.call.id].set_result(step)

@@ -16,6 +16,7 @@ Deed: TypeAlias = Literal[
     "succeed",
     "fail",
     "transfer",
+    "ask",
     "approve",
     "reject",
     "expire",
@@ -37,7 +38,8 @@ class Step:
             agent whose model gives its next "answer"; the running tool that is to "succeed",
             "fail" or "transfer"; the tool whose approval a person is to "approve" or "reject",
             or that is to "expire"; who is to "take_over"; whom to "give_back" to, if anyone.
-            "cancel", "crash" and "resume" take no name. To "approve" an external call answers it.
+            "cancel", "crash" and "resume" take no name. A running `RemoteAgent` can also "ask" the
+            user a question. To "approve" an external call answers it.
         nth: Which one is meant, from 0, when several of that name wait.
         to: The target of a tool's "transfer".
         gated: What each `approval` function says of the calls and steps. By default, no.

@@ -26,6 +26,7 @@ ENDINGS = {
     "ok": "succeeds",
     "error": "fails",
     "transferred": "asks for a transfer",
+    "asked": "ends with a question",
     "refused": "is refused",
     "skipped": "is skipped",
     "unknown": "ends with its outcome unknown",
