@@ -1,8 +1,9 @@
 """What a chat client is told. Each field is named here, so nothing new reaches it by default."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from batonpass.core.log.events import Event, TurnStatus
+from batonpass.core.log.events import Approval, Event, TurnStatus
 from batonpass.runtime.result import Result
 
 NOTICES: dict[TurnStatus, str] = {
@@ -12,6 +13,16 @@ NOTICES: dict[TurnStatus, str] = {
     "cancelled": "This was cancelled before it was finished. Please try again.",
     "failed": "Sorry, something went wrong on our side. Please try again.",
 }
+WAITING_FOR_A_RESULT = (
+    "This is waiting for a result from outside. A new message before then withdraws the request."
+)
+
+
+def notice(result: Result) -> str | None:
+    """What stands in for the reply of a turn that has none."""
+    if result.status == "paused" and all(approval.external for approval in result.approvals):
+        return WAITING_FOR_A_RESULT
+    return NOTICES.get(result.status)
 
 
 def public_event(event: Event, speakers: frozenset[str]) -> dict[str, Any] | None:
@@ -21,7 +32,7 @@ def public_event(event: Event, speakers: frozenset[str]) -> dict[str, Any] | Non
         case "text_delta" if event.to_user and event.agent in speakers:
             return {"type": event.type, "text": event.text}
         case "turn_ended":
-            return {"type": event.type, "status": event.status}
+            return {"type": event.type, "status": event.status, **_for_the_user(event.approvals)}
     return None
 
 
@@ -30,5 +41,16 @@ def public_result(result: Result) -> dict[str, Any]:
         "conversation": result.conversation,
         "status": result.status,
         "reply": result.reply,
-        "notice": NOTICES.get(result.status) if result.reply is None else None,
+        "notice": notice(result) if result.reply is None else None,
+        **_for_the_user(result.approvals),
     }
+
+
+def _for_the_user(pending: Iterable[Approval]) -> dict[str, Any]:
+    """The field `approvals`, if the user may decide or answer any of `pending`."""
+    shown = [
+        approval.model_dump(include={"id", "tool", "arguments", "external", "expires"})
+        for approval in pending
+        if approval.approver == "user"
+    ]
+    return {"approvals": shown} if shown else {}

@@ -15,24 +15,25 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from batonpass.core.errors import CommandRefused, StoreError, suggest
-from batonpass.core.log.commands import Command, Send
+from batonpass.core.log.commands import Answer, Approve, Command, Reject, Send
 from batonpass.core.log.events import Event, LiveEvent
 from batonpass.core.machine.streaming import plain_speakers
 from batonpass.runtime.player import checked_id
 from batonpass.runtime.result import Result
 from batonpass.runtime.runner import config_of
 from batonpass.server import sse
-from batonpass.server.access import Access, new_chat_id
+from batonpass.server.access import CHAT_ID, Access, new_chat_id
 from batonpass.server.bodies import MAX_FILES, check_message, invalid, read_object, whole_number
 from batonpass.server.errors import describe
 from batonpass.server.public import public_event, public_result
 from batonpass.server.shown import RecentRequests, shown
 from batonpass.server.turns import Turns, detached
 from batonpass.stores.protocol import INDEX_PREFIX, ConversationInfo
+from batonpass.stores.summary import STATUS_EVENTS, summarise
 
 COMMAND = TypeAdapter[Command](Annotated[Command, Field(discriminator="type")])
 MAX_LISTED = 1000
-TAIL = 60  # how many of a log's last events its row in the listing is drawn from
+DECISIONS = ("approve", "reject", "answer")  # all that a chat client may send to /commands
 
 
 def json_response(value: object, status: int = 200) -> Response:
@@ -69,12 +70,21 @@ class Conversations:
         body = await read_object(request)
         if body.setdefault("type", "send") != "send":
             raise HTTPException(400, "This route takes only messages. Commands go to /commands.")
-        result = await self._play(request, body)
+        if body.get("data") is not None and not operator:
+            raise HTTPException(403, "A chat client cannot set data. It needs the operator token.")
+        result = await self._play(_conversation(request), *_read_command(body))
         return json_response(_full_result(result) if operator else public_result(result))
 
     async def command(self, request: Request) -> Response:
-        self._access.admit_operator(request)
-        return json_response(_full_result(await self._play(request, await read_object(request))))
+        if not CHAT_ID.fullmatch(request.path_params["id"]):
+            self._access.admit_operator(request)
+        operator = self._access.admit(request)
+        id, body = _conversation(request), await read_object(request)
+        if operator:
+            return json_response(_full_result(await self._play(id, *_read_command(body))))
+        if not await self._is_the_users_to_send(id, body):
+            self._access.admit_operator(request)
+        return json_response(public_result(await self._play_decision(id, *_read_command(body))))
 
     async def cancel(self, request: Request) -> Response:
         self._access.admit_operator(request)
@@ -108,21 +118,32 @@ class Conversations:
             return Response(text, media_type="text/event-stream")
         return sse.EventStream(self._lines(id, after, operator))
 
-    async def _play(self, request: Request, body: dict[str, Any]) -> Result:
-        id, message_id = _conversation(request), body.pop("message_id", None)
-        if message_id is not None:
-            _checked(message_id, "message_id")
-        if isinstance(files := body.get("attachments"), list) and len(files) > MAX_FILES:
-            raise HTTPException(413, f"A message may have at most {MAX_FILES} files.")
-        with invalid("The body is not valid"):
-            command = COMMAND.validate_python(body)
-        known = [field.name for field in fields(command)]
-        for name in (name for name in body if name not in known):
-            hint = suggest(name[:80], [*known, "message_id"])
-            raise HTTPException(400, f"The body has the unknown field {name[:80]!r}. {hint}")
-        if isinstance(command, Send):
-            check_message(command)
+    async def _play(self, id: str, command: Command, message_id: str | None) -> Result:
         return await detached(partial(self._turns.play, command, id, message_id))
+
+    async def _is_the_users_to_send(self, id: str, body: dict[str, Any]) -> bool:
+        """The request need not be pending still, so that a repeated `message_id` gets its result.
+
+        A request's approver never changes, so this holds until the command is played.
+        """
+        if body.get("type") not in DECISIONS or body.get("arguments") is not None:
+            return False
+        return any(
+            event.type == "approval_requested"
+            and event.id == body.get("id")
+            and event.approver == "user"
+            for event in await self._runner.events(id)
+        )
+
+    async def _play_decision(self, id: str, command: Command, message_id: str | None) -> Result:
+        """Play a chat client's decision. The engine's refusal could name others' requests."""
+        assert isinstance(command, Approve | Reject | Answer)
+        try:
+            return await self._play(id, command, message_id)
+        except CommandRefused:
+            if any(a.id == command.id for a in (await self._runner.state(id)).approvals):
+                raise
+            raise HTTPException(409, "That request is no longer pending.") from None
 
     async def _lines(self, id: str, after: int, operator: bool) -> AsyncGenerator[str]:
         due = 0.0
@@ -144,7 +165,7 @@ class Conversations:
     async def _row(self, row: ConversationInfo) -> dict[str, Any]:
         tail: Sequence[Event]
         try:
-            tail = await self._runner.store.read(row.id, max(row.events - TAIL, 0))
+            tail = await self._runner.store.read(row.id, max(row.events - STATUS_EVENTS, 0))
         except StoreError:
             tail = ()  # One damaged log must not hide the others; opening it gives the error.
         last = tail[-1] if tail else None
@@ -153,10 +174,27 @@ class Conversations:
             "id": row.id,
             "events": row.events,
             "updated": row.updated,
-            "status": last and (last.status if last.type == "turn_ended" else "running"),
+            "status": summarise(tail).status if tail else None,
             "owner": last.owner if last and last.type == "turn_ended" else None,
             "last_message": next(said, "")[:200],
         }
+
+
+def _read_command(body: dict[str, Any]) -> tuple[Command, str | None]:
+    """The command in `body`, and its `message_id`."""
+    if (message_id := body.pop("message_id", None)) is not None:
+        _checked(message_id, "message_id")
+    if isinstance(files := body.get("attachments"), list) and len(files) > MAX_FILES:
+        raise HTTPException(413, f"A message may have at most {MAX_FILES} files.")
+    with invalid("The body is not valid"):
+        command = COMMAND.validate_python(body)
+    known = [field.name for field in fields(command)]
+    for name in (name for name in body if name not in known):
+        hint = suggest(name[:80], [*known, "message_id"])
+        raise HTTPException(400, f"The body has the unknown field {name[:80]!r}. {hint}")
+    if isinstance(command, Send):
+        check_message(command)
+    return command, message_id
 
 
 def _conversation(request: Request) -> str:
@@ -177,5 +215,5 @@ def _checked(id: str, what: str) -> str:
 
 
 def _full_result(result: Result) -> dict[str, Any]:
-    names = ("reason", "replied_by", "owner", "approvals", "usage", "trace")
+    names = ("reason", "replied_by", "owner", "approvals", "usage", "trace", "data")
     return public_result(result) | {name: getattr(result, name) for name in names}

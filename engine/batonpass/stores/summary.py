@@ -6,28 +6,38 @@ from typing import NamedTuple
 from batonpass.core.log.events import Event
 
 TITLE_LENGTH = 80
+STATUS_EVENTS = 60  # how many of a log's last events a listing reads, where it has no stored row
 
 
 class Summary(NamedTuple):
     status: str
-    """How the last turn ended, or "running" while it is open, whether or not it has crashed."""
+    """How the last turn ended, or "running" while it is open, whether or not it has crashed.
+
+    A blocked message changes nothing, so a conversation stays "paused" or "with_human" after one.
+    """
     owner: str | None
     """None if these events leave the owner as it was."""
     title: str | None
-    """The start of the first user message with any words. A conversation keeps its first title."""
+    """The start of the first message with words that was let through. The first title is kept."""
     approval_expires: float | None
     """When the first of the approvals that the last turn left pending expires."""
+    only_blocked: bool = False
+    """Whether these events are all of blocked turns, so that an earlier "with_human" holds."""
 
 
 def summarise(events: Sequence[Event]) -> Summary:
     """The summary after `events`, which are a whole log or any later part of one."""
     owner = events[0].agent if events[0].seq == 1 else None
-    title = None
+    title, blocked_turn, unblocked_status = None, 0, None
     for event in events:
-        if event.type == "user_message":
+        if event.type == "user_message" and event.blocked:
+            blocked_turn = event.turn
+        elif event.type == "user_message":
             title = title or _title(event.text)
         elif event.type == "turn_ended":
             owner = event.owner
+            if event.turn != blocked_turn:
+                unblocked_status = event.status
         elif event.type == "transferred" and (
             event.position is None or event.kind in ("give_back", "reset")
         ):
@@ -36,7 +46,12 @@ def summarise(events: Sequence[Event]) -> Summary:
     if last.type != "turn_ended":
         return Summary("running", owner, title, None)
     times = [approval.expires for approval in last.approvals if approval.expires is not None]
-    return Summary(last.status, owner, title, min(times, default=None))
+    status = last.status
+    if last.approvals:
+        status = "paused"
+    elif unblocked_status == "with_human":
+        status = "with_human"
+    return Summary(status, owner, title, min(times, default=None), unblocked_status is None)
 
 
 def _title(text: str) -> str | None:

@@ -24,7 +24,7 @@ from batonpass.server.bodies import invalid, read_object
 from batonpass.server.errors import describe
 from batonpass.server.openai.chat_request import ChatRequest, Said
 from batonpass.server.openai.histories import Histories, Thread
-from batonpass.server.public import NOTICES
+from batonpass.server.public import notice
 from batonpass.server.routes import checked_conversation, json_response
 from batonpass.server.turns import Turns, detached
 
@@ -155,7 +155,7 @@ class Completions:
             # The reference also makes this history unlike any other, so that what an operator
             # does next is sure to reach the right client.
             reference = thread.conversation[-8:]
-            answer.add(f"{NOTICES[result.status]} (Reference {reference})")
+            answer.add(f"{notice(result)} (Reference {reference})")
         await self._histories.remember(thread, [*missed, *result.events], answer.text)
         return answer.text, result
 

@@ -14,7 +14,10 @@ from pydantic_core import to_json
 from batonpass.core.log.events import Event
 
 # What differs between two runs in which the same things were said and done.
-INCIDENTAL = {"at", "message_id", "native", "usage", "cost", "model", "id", "expires", "approvals"}
+INCIDENTAL = {
+    *("at", "message_id", "native", "usage", "cost", "model", "id", "expires", "approvals"),
+    *("provider", "error_type", "cut_to"),
+}
 
 # Never edit these: they describe hashes that are already stored.
 COMMON_FIELDS = "seq turn agent frame type"

@@ -58,10 +58,11 @@ def _fill_summary(db: Session, id: str) -> None:
     except StoreError:
         return  # The damage is reported to whoever opens this conversation.
     if log:
+        summary = summarise(log)
         db.execute(
             "UPDATE batonpass_conversations "
             "SET status = ?, owner = ?, title = ?, approval_expires = ? WHERE id = ?",
-            (*summarise(log), id),
+            (summary.status, summary.owner, summary.title, summary.approval_expires, id),
         )
 
 

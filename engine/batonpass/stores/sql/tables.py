@@ -126,6 +126,9 @@ def append(db: Session, id: str, ticket: str, batch: Batch) -> None:
         "INSERT INTO batonpass_events VALUES (?, ?, ?, ?)",
         [(id, seq, _checksum(id, seq, line), line) for seq, line in enumerate(lines, first)],
     )
+    status, owner, title, approval_expires, only_blocked = batch.summary
+    if only_blocked and _is_with_human(db, id):
+        status = "with_human"
     db.execute(
         "INSERT INTO batonpass_conversations AS stored "
         "(id, last_seq, updated, status, owner, title, approval_expires) "
@@ -134,7 +137,7 @@ def append(db: Session, id: str, ticket: str, batch: Batch) -> None:
         "status = excluded.status, owner = coalesce(excluded.owner, stored.owner), "
         "title = coalesce(stored.title, excluded.title), "
         "approval_expires = excluded.approval_expires",
-        (id, last, batch.updated, *batch.summary),
+        (id, last, batch.updated, status, owner, title, approval_expires),
     )
     if batch.ends_lease:
         leave(db, id, ticket)
@@ -248,6 +251,11 @@ def _fenced_length(db: Session, id: str, ticket: str) -> int:
             "was paused or cut off in mid-turn, continue with Resume()."
         )
     return rows[0][0] or 0
+
+
+def _is_with_human(db: Session, id: str) -> bool:
+    rows = db.execute("SELECT status FROM batonpass_conversations WHERE id = ?", (id,))
+    return list(rows) == [("with_human",)]
 
 
 def _is_stored(db: Session, id: str, seq: int, line: str) -> bool:
