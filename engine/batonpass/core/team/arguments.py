@@ -15,6 +15,9 @@ from batonpass.core.log.events import Call
 from batonpass.core.team.signature import Binder
 from batonpass.core.team.tools import Tool
 
+# How pydantic writes a secret.
+MASK = "**********"
+
 
 class Arguments(NamedTuple):
     values: dict[str, Any]
@@ -27,7 +30,7 @@ def validate(tool: Tool[..., Any], written: dict[str, Any]) -> Arguments:
     """Raises `ValueError`."""
     values = tool.bind(to_json(written).decode())
     keys = tool.bind.keys if isinstance(tool.bind, Binder) else {}
-    json = {}
+    json = {} if isinstance(tool.bind, Binder) else _listed_defaults(tool)
     for name, value in values.items():
         key = keys.get(name, name)
         if type(value) in (str, int, bool) or (type(value) is float and math.isfinite(value)):
@@ -38,6 +41,8 @@ def validate(tool: Tool[..., Any], written: dict[str, Any]) -> Arguments:
             values[name] = iter(value)
         try:
             json[key] = from_json(to_json(value, inf_nan_mode="strings"))
+            if key in written and MASK in str(json[key]):
+                json[key] = _unmasked(json[key], written[key])
         except ValueError:
             if key in written:  # A validator made an object of it that JSON cannot hold.
                 json[key] = written[key]
@@ -54,7 +59,11 @@ def revise(
     old = call.effective
     kept = {key: old[key] for key in new if key in old and same(new[key], old[key])}
     written = {key: value for key, value in call.written.items() if key in kept or key not in old}
-    written |= {key: value for key, value in new.items() if key not in kept}
+    written |= {
+        key: _as_written(value, old.get(key), call.written.get(key))
+        for key, value in new.items()
+        if key not in kept
+    }
     arguments = validate(tool, written)
     if (fixed := _with_defaults(written, arguments.json, kept)) != written:
         return fixed, validate(tool, fixed)
@@ -86,6 +95,31 @@ def same(one: Any, other: Any) -> bool:
     if isinstance(one, list) and isinstance(other, list):
         return len(one) == len(other) and all(map(same, one, other))
     return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
+
+
+def _listed_defaults(tool: Tool[..., Any]) -> dict[str, Any]:
+    """The defaults in the schema of a tool that fills them in itself, as an MCP server does."""
+    listed = tool.spec.parameters.get("properties", {}).items()
+    return {key: s["default"] for key, s in listed if isinstance(s, dict) and "default" in s}
+
+
+def _unmasked(json: Any, written: Any) -> Any:
+    """`json`, with each secret as it was written. Masked, all secrets would be equal to a rule."""
+    if isinstance(json, dict) and isinstance(written, dict):
+        return json | {key: _unmasked(json[key], written[key]) for key in json if key in written}
+    if isinstance(json, list) and isinstance(written, list) and len(json) == len(written):
+        return list(map(_unmasked, json, written))
+    return written if json == MASK else json
+
+
+def _as_written(new: Any, old: Any, written: Any) -> Any:
+    """`new`, with the fields that it keeps from `old` as they were before validation."""
+    all_objects = all(isinstance(value, dict) for value in (new, old, written))
+    if not all_objects or not written.keys() <= old.keys():
+        return written if old is not None and same(new, old) else new
+    return new | {
+        key: _as_written(new[key], old[key], written[key]) for key in new if key in written
+    }
 
 
 def _with_defaults(written: Any, fresh: Any, stored: Any) -> Any:
