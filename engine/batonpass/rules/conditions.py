@@ -1,17 +1,18 @@
 """The monitor of `only_if`: a test on a call's arguments, on facts and on the data."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from batonpass.core.errors import suggest
 from batonpass.core.log.events import Call, Event, ToolStarted
+from batonpass.core.team.rule_set import NoDataModel
 from batonpass.core.team.rules import Broken, Lock
 from batonpass.rules.facts import Absent, Fact, Known
 from batonpass.rules.keys import TeamTools, arguments_of, key_in, key_of_call, require_argument
-from batonpass.rules.monitors import Declaration, Otherwise, ReadData, objection
+from batonpass.rules.monitors import OF_TOOLS, Declaration, Otherwise, ReadData, objection
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,9 @@ class OnlyIf(Declaration):
     def start(self) -> tuple[Known, ...]:
         return (Known(),) * len(self.facts)
 
+    def events(self) -> tuple[str, ...]:
+        return (*OF_TOOLS, "resumed")
+
     def named_tools(self) -> tuple[str, ...]:
         listed = (tool for _, fact in self.facts for tool in fact.tools)
         return tuple(dict.fromkeys((*self.guarded, *listed)))
@@ -47,11 +51,12 @@ class OnlyIf(Declaration):
         facts, data = [name for name, _ in self.facts], ["data"] if has_data else []
         shared = arguments_of(tools, self.guarded)
         of_any = {name for tool in self.guarded for name in arguments_of(tools, [tool])}
-        for name, parameter in self.parameters.items():
-            if name in of_any and name in facts + data:
+        for name in facts + [name for name in data if name in self.parameters]:
+            if name in of_any:
                 raise ValueError(
                     f"{name!r} is both an argument and a fact or the data. Rename one."
                 )
+        for name, parameter in self.parameters.items():
             if name not in shared + facts + data and parameter.kind is not parameter.VAR_KEYWORD:
                 hint = (
                     "Pass Runner(data=Model)." if name == "data" else suggest(name, shared + facts)
@@ -64,8 +69,8 @@ class OnlyIf(Declaration):
     def reads_data(self, tool: str) -> bool:
         return tool in self.guarded and "data" in self.parameters
 
-    def keeps_result(self, tool: str) -> bool:
-        return any(tool in fact.tools for _, fact in self.facts)
+    def keeps_result(self, call: Call) -> bool:
+        return any(call.name in fact.tools for _, fact in self.facts)
 
     def locks(self, call: Call) -> Iterator[Lock]:
         for _, fact in self.facts:
@@ -103,11 +108,17 @@ class OnlyIf(Declaration):
     def passes(self, event: ToolStarted, values: dict[str, Any], read_data: ReadData) -> bool:
         if self._names is not None:
             values = {name: values[name] for name in self._names if name in values}
-        if "data" in self.parameters and "data" not in values:
-            values["data"] = read_data()
+        if "data" in self.parameters:
+            # A tool may accept any argument, so one named `data` counts only if there is no data.
+            try:
+                values["data"] = read_data()
+            except NoDataModel:
+                if "data" not in values:
+                    raise
         answer = self.test(**values)
-        if not isinstance(answer, bool) and inspect.isawaitable(answer):
-            raise TypeError("its test must not be async")
+        # These are all true to Python, whatever the test meant.
+        if not isinstance(answer, bool) and isinstance(answer, Awaitable | Iterator | Broken):
+            raise TypeError(f"its test must return True or False, not a {type(answer).__name__}")
         return bool(answer)
 
     def follow(self, state: tuple[Known, ...], event: Event) -> tuple[Known, ...]:
@@ -117,4 +128,6 @@ class OnlyIf(Declaration):
                 after[index] = fact.started(state[index], event)
             elif event.type == "tool_finished" and event.tool in fact.tools:
                 after[index] = fact.finished(state[index], event)
+            elif event.type == "resumed":
+                after[index] = fact.resumed(state[index])
         return tuple(after)

@@ -120,7 +120,11 @@ def only_if(
             raise TeamError("only_if: 'data' names the conversation's data. Rename that fact.")
     why = why.strip().removesuffix(".")
     monitor = OnlyIf(guarded, test, why, otherwise, tuple(facts.items()))
-    for parameter in monitor.parameters.values():
+    try:
+        parameters = monitor.parameters
+    except ValueError:
+        raise TeamError(f"only_if: {test!r} names no parameters. Wrap it in a lambda.") from None
+    for parameter in parameters.values():
         if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
             raise TeamError(f"only_if: the test cannot be passed {parameter.name!r} by name.")
     ending = ", otherwise=approval" if otherwise == "approval" else ""
@@ -141,6 +145,8 @@ def result_of(
             from a tool with no such argument, the result that has that value in that field.
         keep: The last result, the first, a list of all, or a list of `(arguments, result)`.
     """
+    if isinstance(tools, set | frozenset):
+        raise TeamError("result_of takes a list, with the look-up first. A set has no order.")
     _same("result_of", same)
     _choice("result_of", "keep", keep, Keep)
     return Fact(_names("result_of", tools), same, keep)
@@ -179,7 +185,8 @@ def _names(rule: str, names: Names) -> tuple[str, ...]:
     if not found or len(texts) < len(found):
         meant = [getattr(name, "name", getattr(name, "__name__", name)) for name in found]
         raise TeamError(f"{rule} takes a name or a list of names, as text, such as {meant!r}.")
-    return texts
+    # Approvals store a rule's name, so it must be the same in every process.
+    return tuple(sorted(texts)) if isinstance(names, set | frozenset) else texts
 
 
 def _either(names: Sequence[str]) -> str:

@@ -20,6 +20,11 @@ class Absent(Enum):
     VOID = "in doubt, until it is looked up again"
 
 
+# Its entry stands for every key that has none of its own.
+OTHER_KEYS: Key = (Absent.VOID,)
+ALL_VOID = with_entry(EMPTY, OTHER_KEYS, Absent.VOID)
+
+
 @dataclass(frozen=True)
 class Found:
     """One successful call. Its result is parsed only if a test asks for it."""
@@ -39,6 +44,8 @@ class Running(NamedTuple):
     writes: bool
     overlapped: bool = False
     """Whether it ran beside another call on its key, and one of the two writes."""
+    repeated: bool = False
+    """Whether it is run again after a crash. Its first run may have taken effect."""
 
 
 class Known(NamedTuple):
@@ -77,6 +84,10 @@ class Fact:
         running[event.call] = Running(key, event.arguments, writes, overlapped)
         return Known(known.entries, running)
 
+    def resumed(self, known: Known) -> Known:
+        running = {id: call._replace(repeated=True) for id, call in known.running.items()}
+        return Known(known.entries, running)
+
     def finished(self, known: Known, event: ToolFinished) -> Known:
         running = known.running.copy()
         call = running.pop(event.call, None)
@@ -92,14 +103,15 @@ class Fact:
             )
             key = key_in(found.result, self.same) if key is None else key
         if self.keep == "last":
-            unseen_change = call.writes and (withheld or (event.ok and key is None))
+            unseen = key is None if event.ok else withheld or call.repeated
+            unseen_change = call.writes and unseen
             if call.overlapped or unseen_change or event.status in NO_RESULT:
-                return EMPTY if key is None else with_entry(entries, key, Absent.VOID)
+                return ALL_VOID if key is None else with_entry(entries, key, Absent.VOID)
         if withheld and self.keep in ("last", "first"):
             return entries
         if found is None or key is None:
             return entries
-        before = look_up(entries, key)
+        before = look_up(entries, key) or look_up(entries, OTHER_KEYS)
         if self.keep in ("all", "calls"):
             return with_entry(entries, key, (*(before or ()), found))
         if self.keep == "first":

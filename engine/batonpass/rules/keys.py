@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, TypeAlias
 
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from batonpass.core.errors import suggest
 from batonpass.core.log.frozen import freeze
@@ -34,8 +34,7 @@ def key_in(values: object, same: str | None) -> Key | None:
         return ()
     if not isinstance(values, dict) or same not in values:
         return None
-    value = values[same]
-    return (to_json(_in_order(value)),) if isinstance(value, dict | list) else (value,)
+    return (_hashable(values[same]),)
 
 
 def key_of_call(arguments: object, same: str | None) -> Key:
@@ -64,7 +63,10 @@ def require_argument(tools: TeamTools, names: Iterable[str], argument: str | Non
             raise ValueError(f"{name} has no argument {argument!r}. {suggest(argument, known)}")
 
 
-def _in_order(value: Any) -> Any:
+def _hashable(value: Any) -> Hashable:
+    """Equal where the JSON values are: 1 is 1.0, but unlike in Python it is not true."""
     if isinstance(value, dict):
-        return {name: _in_order(value[name]) for name in sorted(value)}
-    return list(map(_in_order, value)) if isinstance(value, list) else value
+        return frozenset((name, _hashable(item)) for name, item in value.items())
+    if isinstance(value, list):
+        return tuple(map(_hashable, value))
+    return (bool, value) if isinstance(value, bool) else value

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias
 
-from batonpass.core.log.events import Event
+from batonpass.core.log.events import Call, Event
 from batonpass.core.team.rules import Broken, Monitor, NeedsApproval, Rule
 from batonpass.rules.keys import (
     EMPTY,
@@ -102,6 +102,9 @@ class OnlyAfterSame(Declaration):
     def check(self, tools: TeamTools, has_data: bool) -> None:
         require_argument(tools, self.guarded, self.same)
 
+    def keeps_result(self, call: Call) -> bool:
+        return call.name in self.earlier and self.same not in call.effective
+
     def refusal(self, tool: str) -> Broken:
         needed = " or ".join(self.earlier)
         return Broken(f"{tool} may run only after {needed} has succeeded for the same {self.same}")
@@ -119,7 +122,7 @@ class OnlyAfterSame(Declaration):
         if event.type != "tool_finished" or event.call not in running:
             return state
         running = running.copy()
-        key = running.pop(event.call) or key_in(parsed(event.result), self.same)
+        key = running.pop(event.call) or key_in(parsed(event.original or event.result), self.same)
         return Unlocked(with_entry(keys, key, True) if key and event.ok else keys, running)
 
 

@@ -67,7 +67,8 @@ async def review_result(
         report.status, report.transfer = "unknown" if report.status == "unknown" else "error", None
         report.attachments = ()
     report.result = clip(report.result, MAX_MESSAGE if frame.position.step else MAX_RESULT)
-    if took_effect and report.result != own and turn.config.team.rules.keeps_result(tool.name):
+    changed_result = took_effect and report.result != own
+    if changed_result and turn.config.team.rules.keeps_result(frame.calls[report.call].call):
         report.original = clip(own, MAX_ORIGINAL)
     if tool.final and report.status == "ok":
         report.final = await final_answer(turn, frame, report.result)

@@ -47,6 +47,7 @@ class RuleSet:
     ) -> Iterator[Objection]:
         """Each rule that `event` would break, but for those that an approval has lifted."""
         read_data = partial(self._read, data)
+        lifted = list(event.lifted) if event.type == "tool_started" else []
         for index, monitor in self._listeners_to(event):
             try:
                 verdict = monitor.judge(states[index], event, read_data)
@@ -56,7 +57,9 @@ class RuleSet:
                 verdict = Broken(f"the rule could not judge this ({type(error).__name__}: {error})")
             if verdict is not None:
                 name, liftable = self.rules[index].name, isinstance(verdict, NeedsApproval)
-                if not (liftable and event.type == "tool_started" and name in event.lifted):
+                if liftable and name in lifted:
+                    lifted.remove(name)  # Another rule may have the same name.
+                else:
                     yield Objection(name, verdict.message, liftable)
 
     def follow(self, states: tuple[Any, ...], event: Event) -> tuple[Any, ...]:
@@ -83,11 +86,10 @@ class RuleSet:
         """Whether judging a call to `tool` reads the conversation's data."""
         return any(monitor.reads_data(tool) for _, monitor in self._hearing("tool_started", tool))
 
-    def keeps_result(self, tool: str) -> bool:
-        """Whether a rule remembers what `tool` returns."""
-        return any(
-            monitor.keeps_result(tool) for _, monitor in self._hearing("tool_finished", tool)
-        )
+    def keeps_result(self, call: Call) -> bool:
+        """Whether a rule needs what `call` returns."""
+        listeners = self._hearing("tool_finished", call.name)
+        return any(monitor.keeps_result(call) for _, monitor in listeners)
 
     def _listeners_to(self, event: Event) -> list[tuple[int, Monitor]]:
         if event.type == "tool_started" or event.type == "tool_finished":

@@ -88,7 +88,7 @@ class Monitor:
     def reads_data(self, tool: str) -> bool:
         return False
 
-    def keeps_result(self, tool: str) -> bool:
+    def keeps_result(self, call: Call) -> bool:
         return False
 
     def check(self, tools: Mapping[str, list[Tool[..., Any]]], has_data: bool) -> None:
