@@ -1,10 +1,13 @@
 """`result_of`: what a fact holds, for which key, and when it is void."""
 
+import sys
+from pathlib import Path
 from typing import Any
 
 import pytest
 
 from batonpass import Agent, Hooks, MemoryStore, Refuse, Resume, ToolError, call, tool
+from batonpass.integrations.mcp import MCPConnection
 from batonpass.rules import at_most, only_after, only_if, result_of
 from batonpass.testing import audit
 from batonpass_patterns import Handoff
@@ -129,6 +132,18 @@ def test_call_that_times_out_voids_the_fact(shop):
     chat = Chat(shop.agent(cancel={"timeout": 0.01}), PENDING)
     result = chat.turn(get(), cancel(lag=10**9) + cancel())
     assert statuses(result, "cancel") == ["unknown", "refused"]
+
+
+def test_mcp_call_that_may_have_taken_effect_voids_the_fact(shop, tmp_path):
+    program = Path(__file__).parent.parent / "integrations" / "mcp_server.py"
+    with MCPConnection([sys.executable, program, tmp_path]) as server:
+        tools = server.tools(["data", "fail", "die"])
+        fact = result_of(["data", "fail", "die"])
+        chat, value = watching(fact, Agent("desk", tools=[*tools, shop.refund]))
+        chat.turn(call("data"), call("fail"))
+        assert value() == {"rows": 2}
+        chat.turn(call("die"))
+        assert value() == "missing"
 
 
 def test_facts_outlive_a_restart(shop, sqlite):

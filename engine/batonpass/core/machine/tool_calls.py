@@ -1,5 +1,7 @@
 """Starting a tool, and recording its result."""
 
+from collections.abc import Iterator
+
 from batonpass.core.errors import DataError
 from batonpass.core.log import events as ev
 from batonpass.core.log.frozen import build
@@ -17,9 +19,9 @@ CANNOT_ASK = "It has a question for the user, which cannot be asked from here:"
 
 def start_tool(draft: Draft, frame: Frame, open_call: OpenCall) -> None:
     """Start the call if its turn has come and all allow it. An external one is listed instead."""
-    if draft.team.rules and _must_wait(draft, frame, open_call):
-        return
     if not may_spend(draft, frame, "tool_calls"):
+        return
+    if draft.team.rules and _must_wait(draft, frame, open_call):
         return
     event = started(draft, frame, open_call)
     if not admit(draft, frame, open_call, event):
@@ -91,24 +93,27 @@ def finish_tool(draft: Draft, returned: ToolReturned) -> None:
 def _must_wait(draft: Draft, frame: Frame, open_call: OpenCall) -> bool:
     """Whether the rules can judge this call only once some other call has ended."""
     call = open_call.call
-    others = [
-        (there, other)
-        for there in draft.state.frames.values()
-        for other in there.calls.values()
-        if other.call.kind == "tool" and other.call.id != call.id
-    ]
-    if not others:
+    if next(_other_calls(draft, call), None) is None:
         return False
-    if draft.team.rules.reads_data(call.name) and any(o.phase == "running" for _, o in others):
+    phases = (other.phase for _, other in _other_calls(draft, call))
+    if draft.team.rules.reads_data(call.name) and "running" in phases:
         return True
     locks = _locks(draft, frame, call)
-    for there, other in others if locks else ():
+    for there, other in _other_calls(draft, call) if locks else ():
         listed = other.phase == "awaiting" and other.approval and other.approval.external
         if other.phase == "running" or listed or other.call.id < call.id:
             held = _locks(draft, there, other.call)
             if any(mine.excludes(theirs) for mine in locks for theirs in held):
                 return True
     return False
+
+
+def _other_calls(draft: Draft, call: ev.Call) -> Iterator[tuple[Frame, OpenCall]]:
+    """Found one by one, since in a long queue the first is nearly always reason enough to wait."""
+    for frame in draft.state.frames.values():
+        for other in frame.calls.values():
+            if other.call.kind == "tool" and other.call.id != call.id:
+                yield frame, other
 
 
 def _locks(draft: Draft, frame: Frame, call: ev.Call) -> list[Lock]:
