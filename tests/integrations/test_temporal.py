@@ -15,12 +15,14 @@ from pathlib import Path
 
 import anyio
 import pytest
+from pydantic import SecretStr
 from temporalio.client import Client, WorkflowExecutionStatus
 from temporalio.common import RetryPolicy
 from temporalio.worker import Replayer
 
 from batonpass import (
     Agent,
+    Answer,
     Approve,
     Attachment,
     BatonpassError,
@@ -43,6 +45,7 @@ from batonpass.integrations.temporal import make_worker, send, workflow
 from batonpass.stores import export_conversation, import_conversation
 from tests.integrations.temporal_team import make_runner
 from tests.support.temporal import dev_server
+from tests.support.travel import FINAL_DATA, STATUSES, play_everything, travel
 
 pytestmark = pytest.mark.anyio
 
@@ -340,3 +343,37 @@ def test_a_worker_with_no_server_says_what_to_check(tmp_path):
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert done.returncode == 2 and "Check --address" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+async def test_data_answers_and_edits_cross_and_the_worker_keeps_the_conversation(desk):
+    class Counting(SQLiteStore):
+        reads = 0
+
+        async def read(self, conversation, after=0):
+            self.reads += after == 0
+            return await super().read(conversation, after)
+
+    sender, store = travel(SQLiteStore(desk.folder / "t.db")), Counting(desk.folder / "t.db")
+    run = partial(send, desk.client, sender, conversation="c", task_queue=desk.queue)
+    async with make_worker(desk.client, travel(store), task_queue=desk.queue):
+        results = await play_everything(run)
+        assert [result.status for result in results] == STATUSES
+        assert (results[0].data.seat, results[-1].data) == ("9B", FINAL_DATA)
+        assert results[6].reply == "Done: [59.9,10.7]"
+        assert store.reads == 0
+
+        repeated = await run(Send("hi", data={"seat": "1A"}), message_id="m")
+        await run(Send("hi", data={"seat": "2B"}))
+        assert (await run("hi", message_id="m")).data == repeated.data
+
+        [request] = (await run("where")).approvals
+        for refused in (
+            Send("hi", data={"seat": float("nan")}),
+            Send("hi", data={"seat": SecretStr("1A")}),
+            Send("hi", data={"seat": 1}),
+            Answer(request.id, "north"),
+            Answer(request.id, object()),
+        ):
+            with pytest.raises(CommandRefused):
+                await run(refused)
+        assert (await sender.state("c")).approvals == (request,)

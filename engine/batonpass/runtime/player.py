@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from itertools import takewhile
 from typing import Any
 
@@ -48,7 +48,9 @@ class Player:
         publish: Callable[[Event], None] | None,
         scope: anyio.CancelScope,
         reasoning: bool = False,
+        admit: Callable[[], Awaitable[None]] | None = None,
     ) -> tuple[Result, BaseException | None]:
+        """`admit` may refuse a new turn by raising. It runs under the lease."""
         command = as_command(input)
         if message_id is not None:
             checked_id(message_id, "message_id")
@@ -62,6 +64,8 @@ class Player:
                     if events := await self._ended_turn(conversation, message_id, publish):
                         return await self.past_result(id, events), None
                     command, message_id = Resume(), None  # Its turn crashed, so has no result yet.
+                elif admit:
+                    await admit()
                 if deps is None and self.config.deps_factory:
                     deps = await resolved(self.config.deps_factory(id))
                 turn = TurnContext(self.config, conversation, deps, publish, reasoning=reasoning)

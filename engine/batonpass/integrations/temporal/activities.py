@@ -5,8 +5,10 @@ import time
 from collections.abc import Coroutine
 from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
+import anyio
 from pydantic import TypeAdapter, ValidationError
 from temporalio import activity
 from temporalio.client import Client
@@ -16,10 +18,9 @@ from temporalio.worker import Worker
 from batonpass.core.errors import CommandRefused, TeamError
 from batonpass.core.log.commands import Command, Resume
 from batonpass.core.text import explain
-from batonpass.integrations.temporal.deletion import refusing_deleted
 from batonpass.integrations.temporal.workflow import EXPIRE, PLAY, Conversation, Order, Receipt
-from batonpass.runtime.result import RunFailed
-from batonpass.runtime.runner import Runner
+from batonpass.runtime.player import checked_id
+from batonpass.runtime.runner import Runner, player_of
 from batonpass.stores.memory import MemoryStore
 
 TASK_QUEUE = "batonpass"
@@ -76,13 +77,26 @@ def _read(text: str) -> Command:
 
 
 async def _play(runner: Runner, command: Command, order: Order) -> Receipt:
-    id = order.conversation
-    runner = refusing_deleted(runner, order.message_id)
-    try:
-        result = await runner.run(command, conversation=id, message_id=order.message_id)
-    except RunFailed as failure:
-        result = failure.result  # The turn has ended, so there is nothing to retry.
+    """A turn that fails has ended like any other, so it is not retried."""
+    id, admit = checked_id(order.conversation), partial(_refuse_if_deleted, runner, order)
+    result, _ = await player_of(runner).play(
+        command, id, None, order.message_id, None, anyio.CancelScope(), admit=admit
+    )
     return Receipt(result.events[0].seq, result.events[-1].seq, await _expires_in(runner, id))
+
+
+async def _refuse_if_deleted(runner: Runner, order: Order) -> None:
+    """A retry runs nothing twice because it finds its `message_id` in the log.
+
+    Once the log is deleted, only the store can still tell that message from a new one.
+    """
+    was_deleted = getattr(runner.store, "was_deleted", None)
+    if was_deleted and await was_deleted(order.conversation, order.message_id):
+        raise CommandRefused(
+            f"Conversation {order.conversation!r} was deleted after message "
+            f"{order.message_id!r} had begun its turn, so that is not run again. "
+            "To start afresh, send it with another message_id."
+        )
 
 
 async def _expire(runner: Runner, order: Order) -> Receipt:

@@ -3,14 +3,17 @@
 import asyncio
 import hashlib
 import os
+from collections.abc import Mapping
+from dataclasses import replace
 
 from temporalio.client import Client, WithStartWorkflowOperation, WorkflowUpdateFailedError
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.exceptions import ActivityError, ApplicationError
 from temporalio.service import RPCError
 
-from batonpass.core.errors import BatonpassError, CommandRefused, StoreError, TeamError
-from batonpass.core.log.commands import Command, as_command
+from batonpass.core.errors import BatonpassError, CommandRefused, DataError, StoreError, TeamError
+from batonpass.core.log.commands import Answer, Approve, Command, Send, as_command
+from batonpass.core.text import explain, storable_json
 from batonpass.integrations.temporal.activities import COMMANDS, TASK_QUEUE, require_shared_store
 from batonpass.integrations.temporal.workflow import (
     RENEWING,
@@ -21,7 +24,7 @@ from batonpass.integrations.temporal.workflow import (
 )
 from batonpass.runtime.player import checked_id
 from batonpass.runtime.result import Result, RunFailed
-from batonpass.runtime.runner import Runner, player_of
+from batonpass.runtime.runner import Runner, config_of, player_of
 
 # Temporal warns from 512 KB and refuses from 2 MB, and quoting can double a command's size.
 MAX_COMMAND = 250_000
@@ -55,7 +58,7 @@ async def send(
     message_id = (
         os.urandom(16).hex() if message_id is None else checked_id(message_id, "message_id")
     )
-    order = Order(id, message_id, _written(input))
+    order = Order(id, message_id, _written(_with_json_values(runner, as_command(input))))
     while (receipt := await _deliver(client, order, task_queue, heartbeat)) is None:
         await asyncio.sleep(0.2)
     log = await runner.store.read(id, receipt.first - 1)
@@ -71,8 +74,27 @@ async def send(
     return result
 
 
-def _written(input: str | Command) -> str:
-    command = as_command(input)
+def _with_json_values(runner: Runner, command: Command) -> Command:
+    """Refuse what JSON would change without a word, such as NaN or a secret, as `run` does."""
+    model = config_of(runner).team.data
+    try:
+        match command:
+            case Send(data=Mapping() as data) if model:
+                return replace(command, data={w.field: w.value for w in model.changes("set", data)})
+            case Send(data=Mapping() as data):
+                return replace(command, data=storable_json(dict(data)))
+            case Approve(arguments=Mapping() as arguments):
+                return replace(command, arguments=storable_json(dict(arguments)))
+            case Answer():
+                return replace(command, value=storable_json(command.value))
+    except DataError as error:
+        raise CommandRefused(f"The message's data is refused. {error}") from None
+    except ValueError as error:
+        raise CommandRefused(f"The command cannot be sent as JSON: {explain(error)}") from None
+    return command
+
+
+def _written(command: Command) -> str:
     try:
         written = COMMANDS.dump_json(command, warnings="error")
     except ValueError:
