@@ -18,21 +18,25 @@ from batonpass.cli.loading import (
     load_runner,
 )
 from batonpass.cli.terminal import print_error, safe, show
-from batonpass.cli.timeline import Timeline, signature
+from batonpass.cli.timeline import Timeline, objections, signature
+from batonpass.cli.values import read_answer, read_object
 from batonpass.core.errors import BatonpassError, CommandRefused, suggest
 from batonpass.core.log import commands as cmd
-from batonpass.core.log.events import Event
+from batonpass.core.log.events import Approval, Event
+from batonpass.core.team.steps import CodeStep
 from batonpass.runtime.conversation import ConversationState
 from batonpass.runtime.runner import Runner, config_of
 from batonpass.stores.memory import MemoryStore
 
 SLASH = {
-    "/approve": ("", "let the waiting call run (or: y)"),
+    "/approve": ("[JSON]", "let the waiting call run (or: y), with these arguments changed"),
+    "/answer": ("VALUE", "give an external call its result, as JSON or plain text"),
     "/reject": ("[REASON]", "refuse it, and tell the model why (or: n)"),
     "/takeover": ("[NAME]", "hold the conversation as a person"),
     "/reply": ("TEXT", "answer the user as that person"),
     "/giveback": ("[AGENT]", "let the agents go on"),
     "/resume": ("", "continue a turn that crashed, failed or was cancelled"),
+    "/data": ("", "show the conversation's data"),
     "/help": ("", "show this"),
     "/quit": ("", "leave (or: Ctrl-D)"),
 }
@@ -60,6 +64,8 @@ def command(
         while (line := _ask(state := player.state(id))) is not None:
             if line == "/help":
                 _help()
+            elif line == "/data":
+                _show_data(runner, player.state(id))
             elif line:
                 try:
                     problem = failure(player.play(_parse(line, state, runner), id, screen.watch))
@@ -95,7 +101,9 @@ class _Screen:
             self._speak(event.agent, event.text)
         elif event.type == "model_failed" or (event.type == "model_replied" and streamed):
             pass  # The failure is told by the return or the error that follows.
-        elif event.type not in ("user_message", "replied", "turn_ended", "approval_requested"):
+        elif event.type in ("user_message", "replied", "turn_ended", "approval_requested"):
+            self._timeline.print_asides(event)
+        else:
             self._timeline.print(event)
 
     def end_line(self) -> None:
@@ -113,7 +121,8 @@ class _Screen:
 def _welcome(runner: Runner, id: str | None, state: ConversationState) -> None:
     models = ", ".join(dict.fromkeys(model.name for model in config_of(runner).all_models()))
     members = ", ".join([*config_of(runner).team.agents, *config_of(runner).team.humans])
-    show(f"{type(runner.team).__name__}: {members} (model: {models})", "bold")
+    kind = "Step" if isinstance(runner.team, CodeStep) else type(runner.team).__name__
+    show(f"{kind}: {members} (model: {models or 'none'})", "bold")
     if runner.team.description:
         show(runner.team.description)
     if state.turns:
@@ -135,10 +144,7 @@ def _ask(state: ConversationState) -> str | None:
     if state.running:
         show("The last turn has not ended. If it crashed, /resume continues it.", "yellow")
     elif state.approvals:
-        first = state.approvals[0]
-        show(f"{first.agent} wants to run {signature(first.tool, first.arguments)}", "yellow")
-        show("Anything but y, n or a /command is a new message, and drops the request.", "dim")
-        prompt = "Approve? [y/n] "
+        prompt = _present(state.approvals[0])
     elif state.with_human:
         show(f"{state.owner}, a person, holds the conversation: /reply TEXT or /giveback", "yellow")
     try:
@@ -158,6 +164,20 @@ def _ask(state: ConversationState) -> str | None:
     return None if line.strip() in ("/quit", "/exit") else line.strip()
 
 
+def _present(request: Approval) -> str:
+    """Show a pending request, and give the prompt for it."""
+    call = signature(request.tool, request.arguments)
+    if request.external:
+        show(f"{request.agent} waits for the result of {call}", "yellow")
+        show("Anything but n or a /command is a new message, and drops the request.", "dim")
+        return "/answer VALUE, or n> "
+    show(f"{request.agent} wants to run {call}", "yellow")
+    if request.rules:
+        show(objections(request), "yellow")
+    show("Anything but y, n or a /command is a new message, and drops the request.", "dim")
+    return "Approve? [y/n] "
+
+
 def _parse(line: str, state: ConversationState, runner: Runner) -> cmd.Command:
     if state.approvals:
         answers = {"y": "/approve", "yes": "/approve", "n": "/reject", "no": "/reject"}
@@ -171,13 +191,12 @@ def _parse(line: str, state: ConversationState, runner: Runner) -> cmd.Command:
         raise CommandRefused(
             f"There is no command {word}. {hint} To send it as text, start with //"
         )
-    if word in ("/help", "/quit") or (rest and not SLASH[word][0]):
+    if word in ("/data", "/help", "/quit") or (rest and not SLASH[word][0]):
         raise CommandRefused(f"Write {word} alone on its line.")
-    if word in ("/approve", "/reject"):
+    if word in ("/approve", "/answer", "/reject"):
         if not state.approvals:
             raise CommandRefused("No call is waiting for approval.")
-        id = state.approvals[0].id
-        return cmd.Approve(id) if word == "/approve" else cmd.Reject(id, rest)
+        return _decision(state.approvals[0], word, rest)
     if word == "/takeover":
         return cmd.TakeOver(rest or next(iter(config_of(runner).team.humans), "person"))
     if word == "/resume":
@@ -185,6 +204,27 @@ def _parse(line: str, state: ConversationState, runner: Runner) -> cmd.Command:
     if not state.with_human:
         raise CommandRefused(f"{word} is for a person who holds the conversation. /takeover first.")
     return cmd.HumanReply(rest) if word == "/reply" else cmd.GiveBack(rest or None)
+
+
+def _decision(request: Approval, word: str, rest: str) -> cmd.Command:
+    if word == "/reject":
+        return cmd.Reject(request.id, rest)
+    if request.external:
+        if word != "/answer" or not rest:
+            raise CommandRefused(f"{request.tool} runs outside. Write /answer VALUE, or n.")
+        return cmd.Answer(request.id, read_answer(rest))
+    if word == "/answer":
+        raise CommandRefused(f"{request.tool} needs approval, not an answer. Write y or n.")
+    return cmd.Approve(request.id, read_object(word, rest) if rest else None)
+
+
+def _show_data(runner: Runner, state: ConversationState) -> None:
+    if runner.data is None:
+        print_error("This team has no data. Give it some with Runner(team, data=YourModel).")
+    elif state.data is None:
+        print_error(f"The stored data no longer fits {runner.data.__name__}.")
+    else:
+        show(state.data.model_dump_json(indent=2))
 
 
 def _help() -> None:

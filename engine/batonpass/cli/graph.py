@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from batonpass.cli.loading import TeamArgument, load_runner
+from batonpass.cli.loading import TeamArgument, load_team
 from batonpass.cli.terminal import show
 
 
@@ -30,7 +30,7 @@ def command(
     draw = {"tree": to_tree, "mermaid": to_mermaid, "dot": to_dot, "svg": to_svg}[format]
     # Whatever the team's file prints must not reach the program that this is piped into.
     with redirect_stdout(sys.stderr):
-        graph = team_graph(load_runner(team, needs_model=False))
+        graph = team_graph(load_team(team))
     if format is Format.tree:
         show(draw(graph))
     else:

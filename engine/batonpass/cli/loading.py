@@ -9,6 +9,7 @@ from batonpass.core.errors import ModelError, StoreError, TeamError, listed
 from batonpass.core.messages import Model, Reply, Request
 from batonpass.core.team.agent import Agent, names_a_provider
 from batonpass.core.team.pattern import Pattern
+from batonpass.core.team.steps import CodeStep, as_step
 from batonpass.models.function import FunctionModel
 from batonpass.models.pydantic_ai import PydanticAIModel
 from batonpass.runtime.runner import Runner, config_of
@@ -58,6 +59,17 @@ VerboseOption = Annotated[
 ]
 
 
+def load_team(team: str) -> Agent | Pattern | Runner:
+    """What a TEAM argument names. A plain function is a team of one step."""
+    found = as_step(load_object(team, "team", kind=(Agent, Pattern, Runner)))
+    if not isinstance(found, Agent | Pattern | Runner):
+        raise TeamError(
+            f"{team} is a {type(found).__name__}, not a team. "
+            "Name an Agent, a pattern such as Handoff, a function or a Runner."
+        )
+    return found
+
+
 def load_runner(
     team: str,
     *,
@@ -72,17 +84,14 @@ def load_runner(
     """
     if base_url is not None and model is None:
         raise TeamError("--base-url needs --model, to say which of the endpoint's models to use.")
-    found = load_object(team, "team", kind=(Agent, Pattern, Runner))
-    if not isinstance(found, Agent | Pattern | Runner):
-        raise TeamError(
-            f"{team} is a {type(found).__name__}, not a team. "
-            "Name an Agent, a pattern such as Handoff, or a Runner."
-        )
+    found = load_team(team)
     runner = found if isinstance(found, Runner) else Runner(found, model=NO_MODEL)
-    agents = config_of(runner).team.agents.values()
+    agents = [a for a in config_of(runner).team.agents.values() if not isinstance(a, CodeStep)]
     without = [agent.name for agent in agents if agent.model is None]
     changes: dict[str, Model | Store] = {}
     if model is not None:
+        if not agents:
+            raise TeamError(f"--model would change nothing: {team} has only steps.")
         if not without:
             raise TeamError(
                 f"--model would change nothing: every agent of {team} has a model of its own. "

@@ -20,6 +20,7 @@ from batonpass.runtime.result import usage_of
 from batonpass.stores import ConversationInfo, Store, export_conversation, import_conversation
 from batonpass.stores.format import decode
 from batonpass.stores.protocol import INDEX_PREFIX
+from batonpass.stores.summary import STATUS_EVENTS, summarise
 
 
 def command(
@@ -97,10 +98,13 @@ async def _list(store: Store, limit: int, json: bool) -> None:
 
 async def _row(store: Store, info: ConversationInfo) -> tuple[str, str, str, str, str]:
     try:
-        last = (await store.read(info.id, info.events - 1))[-1]
+        tail = await store.read(info.id, max(info.events - STATUS_EVENTS, 0))
+        last = tail[-1]
     except (StoreError, IndexError):  # One damaged or just deleted log must not hide the others.
         return info.id, _time(info.updated), "", "unreadable", ""
-    status, owner = (last.status, last.owner) if last.type == "turn_ended" else ("unfinished", "")
+    status, owner = "unfinished", ""
+    if last.type == "turn_ended":
+        status, owner = summarise(tail).status, last.owner
     return info.id, _time(info.updated), str(last.turn), status.replace("_", " "), owner
 
 

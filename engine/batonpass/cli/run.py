@@ -16,10 +16,11 @@ from batonpass.cli.loading import (
     load_runner,
 )
 from batonpass.cli.terminal import print_error, show, show_json
-from batonpass.cli.timeline import Timeline, signature
+from batonpass.cli.timeline import Timeline, objections, signature
+from batonpass.cli.values import read_answer, read_object
 from batonpass.core.errors import CommandRefused
 from batonpass.core.log import commands as cmd
-from batonpass.core.log.events import Event
+from batonpass.core.log.events import Approval, Event, LiveEvent
 from batonpass.core.text import MAX_MESSAGE
 from batonpass.runtime.result import Result
 from batonpass.stores.memory import MemoryStore
@@ -42,8 +43,23 @@ def command(
     ] = None,
     json: Annotated[bool, typer.Option("--json", help="Print one event a line.")] = False,
     verbose: VerboseOption = False,
+    data: Annotated[
+        str | None, typer.Option(metavar="JSON", help="Fields of the data to set with TEXT.")
+    ] = None,
     approve: Annotated[
         str | None, typer.Option(metavar="ID", help="Approve a call.", rich_help_panel=PANEL)
+    ] = None,
+    arguments: Annotated[
+        str | None,
+        typer.Option(metavar="JSON", help="What to change, for --approve.", rich_help_panel=PANEL),
+    ] = None,
+    answer: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="Answer an external call.", rich_help_panel=PANEL),
+    ] = None,
+    value: Annotated[
+        str | None,
+        typer.Option(metavar="JSON|TEXT", help="The result, for --answer.", rich_help_panel=PANEL),
     ] = None,
     reject: Annotated[
         str | None, typer.Option(metavar="ID", help="Reject a call.", rich_help_panel=PANEL)
@@ -77,9 +93,18 @@ def command(
         raise CommandRefused("--reason goes with --reject ID.")
     if to is not None and not give_back:
         raise CommandRefused("--to goes with --give-back.")
+    if data is not None and text is None:
+        raise CommandRefused("--data goes with a message.")
+    if arguments is not None and approve is None:
+        raise CommandRefused("--arguments goes with --approve ID.")
+    if (answer is None) != (value is None):
+        raise CommandRefused("--answer ID and --value go together.")
+    fields = None if data is None else read_object("--data", data)
+    edits = None if arguments is None else read_object("--arguments", arguments)
     input = _only(
-        None if text is None else cmd.Send(_read_stdin() if text == "-" else text),
-        None if approve is None else cmd.Approve(approve),
+        None if text is None else cmd.Send(_read_stdin() if text == "-" else text, data=fields),
+        None if approve is None else cmd.Approve(approve, edits),
+        None if answer is None else cmd.Answer(answer, read_answer(value or "")),
         None if reject is None else cmd.Reject(reject, reason or ""),
         cmd.Resume() if resume else None,
         None if take_over is None else cmd.TakeOver(take_over),
@@ -92,13 +117,15 @@ def command(
         what = "A command" if text is None else "--message-id"
         raise CommandRefused(f"{what} needs a stored conversation. Pass --db and --conversation.")
 
-    stdout, timeline = sys.stdout, Timeline(file=sys.stderr)
+    stdout, timeline = sys.stdout, Timeline(brief=not verbose, file=sys.stderr)
 
     def watch(event: Event) -> None:
-        if json and event.type != "text_delta":
+        if json and not isinstance(event, LiveEvent):
             show_json(event.model_dump_json(), stdout)
         if verbose:
             timeline.print(event)
+        elif not json:
+            timeline.print_asides(event)
 
     # What the team's own code prints must not mix with the reply or the events.
     with redirect_stdout(sys.stderr), playing(runner, verbose=verbose) as player:
@@ -120,8 +147,8 @@ def _only(*inputs: cmd.Command | None) -> cmd.Command:
     given = [input for input in inputs if input is not None]
     if len(given) != 1:
         raise CommandRefused(
-            "Give one thing to send: a message in quotes, or one of --approve, --reject, "
-            "--resume, --take-over, --reply and --give-back."
+            "Give one thing to send: a message in quotes, or one of --approve, --answer, "
+            "--reject, --resume, --take-over, --reply and --give-back."
         )
     return given[0]
 
@@ -146,12 +173,21 @@ def _summarise(result: Result, kept: bool, named: bool) -> None:
     status = result.status.replace("_", " ")
     _note(f"{result.trace} [{status}; owner: {result.owner}{where}]".lstrip())
     for approval in result.approvals:
-        how = f" Pass --approve {approval.id} or --reject {approval.id}." if kept else ""
-        _note(f"{signature(approval.tool, approval.arguments)} needs approval.{how}")
+        _note(_request(approval, kept))
     if result.status == "with_human" and kept:
         _note(f"{result.owner} holds the conversation. Pass --reply TEXT or --give-back.")
     if not kept and (named or result.status != "replied"):
         _note("This conversation is not kept. To go on with one, pass --db FILE or use chat.")
+
+
+def _request(approval: Approval, kept: bool) -> str:
+    id, call = approval.id, signature(approval.tool, approval.arguments)
+    if approval.external:
+        need, option = "an answer", f"--answer {id} --value VALUE"
+    else:
+        need, option = "approval", f"--approve {id}"
+    how = f"Pass {option} or --reject {id}." if kept else ""
+    return " ".join(filter(None, [f"{call} needs {need}.", objections(approval), how]))
 
 
 def _note(text: str) -> None:

@@ -1,12 +1,13 @@
 """Tells a conversation's events as indented lines, for `chat`, `log` and `run --verbose`."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TextIO, assert_never
 
 from batonpass.cli.terminal import Style, show
 from batonpass.core.log import events as ev
 from batonpass.core.log.nesting import Nesting
+from batonpass.core.machine.state import is_step_call
 
 BRIEF = 160
 
@@ -21,14 +22,41 @@ class Timeline:
         self._brief = brief
         self._file = file
         self._nesting = Nesting()
+        self._external: set[str] = set()  # the ids of the requests that wait for an answer
 
     def print(self, event: ev.Event) -> None:
-        self._nesting.add(event)
-        depth = len(self._nesting.around(event.frame))
         if told := self._tell(event):
-            indent = "  " * (depth + 1)
-            # Further lines are marked, so that no text can pass for an event.
-            show(indent + told[0].replace("\n", f"\n{indent}  | "), told[1], file=self._file)
+            self._print_line(event, *told)
+        self.print_asides(event)
+
+    def print_asides(self, event: ev.Event) -> None:
+        """Print only what no reply would reveal: progress, files, data, edits and blocks."""
+        self._nesting.add(event)
+        if event.type == "approval_requested" and event.external:
+            self._external.add(event.id)
+        for text, style in self._asides(event):
+            self._print_line(event, f"  {text}", style)
+
+    def _print_line(self, event: ev.Event, text: str, style: Style) -> None:
+        indent = "  " * (len(self._nesting.around(event.frame)) + 1)
+        # Further lines are marked, so that no text can pass for an event.
+        show(indent + text.replace("\n", f"\n{indent}  | "), style, file=self._file)
+
+    def _asides(self, event: ev.Event) -> Iterator[tuple[str, Style]]:
+        match event:
+            case ev.UserMessage(blocked=True):
+                yield "a hook blocked the message, so no agent sees it", "yellow"
+            case ev.ApprovalDecided(edited=ev.Call() as call):
+                yield f"edited to {signature(call.name, call.effective)}", "yellow"
+            case ev.ToolProgress():
+                value = event.value if isinstance(event.value, str) else as_json(event.value)
+                yield f"{event.tool} reports: {self._cut(value)}", "dim"
+            case ev.ToolFinished():
+                for file in event.attachments:
+                    yield f"{event.tool} attaches {file.name} ({file.media_type})", "dim"
+        for write in event.writes if isinstance(event, ev.WritingEvent) else ():
+            sign = "=" if write.op == "set" else "+="
+            yield f"data.{write.field} {sign} {self._cut(as_json(write.value))}", "dim"
 
     def _tell(self, event: ev.Event) -> tuple[str, Style] | None:
         agent, cut = event.agent, self._cut
@@ -47,6 +75,8 @@ class Timeline:
                 return _detailed(move, cut(event.text)), "cyan" if event.ok else "yellow"
             case ev.TransferRefused():
                 return f"{event.source} may not go to {event.target}: {event.reason}", "yellow"
+            case ev.ToolStarted() if is_step_call(event):
+                return f"step {agent} runs", "dim"
             case ev.ToolStarted():
                 return f"{agent} calls {cut(signature(event.tool, event.arguments))}", "dim"
             case ev.ToolFinished():
@@ -58,7 +88,11 @@ class Timeline:
                 ) else "yellow"
             case ev.ApprovalRequested():
                 wanted = signature(event.tool, event.arguments)  # Never cut: a person judges it.
-                return f"{agent} needs approval {event.id} for {wanted}", "yellow"
+                need = "answer" if event.external else "approval"
+                asked = f"{agent} needs {need} {event.id} for {wanted}"
+                return f"{asked}. {objections(event)}" if event.rules else asked, "yellow"
+            case ev.ApprovalDecided(decision="approved") if event.id in self._external:
+                return f"answer {event.id} given", "yellow"
             case ev.ApprovalDecided():
                 return _detailed(f"approval {event.id} {event.decision}", event.reason), "yellow"
             case ev.ModelReplied():
@@ -92,8 +126,17 @@ class Timeline:
 
 
 def signature(tool: str, arguments: Mapping[str, Any]) -> str:
-    given = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in arguments.items())
+    given = (f"{name}={as_json(value)}" for name, value in arguments.items())
     return f"{tool}({', '.join(given)})"
+
+
+def objections(request: ev.Approval | ev.ApprovalRequested) -> str:
+    """The rules that made the request, and what they object to. It is empty if none did."""
+    return f"It breaks {', '.join(request.rules)}: {request.why}" if request.rules else ""
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
 
 
 def _detailed(head: str, detail: str) -> str:

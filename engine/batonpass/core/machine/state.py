@@ -19,6 +19,11 @@ def call_id(seq: int, index: int) -> str:
     return f"{seq:06x}{index:03x}"
 
 
+def is_step_call(event: ev.ToolStarted | ev.ToolFinished | ev.ApprovalRequested) -> bool:
+    """A step's call is numbered after its visit, and any other after a model's event."""
+    return event.call == call_id(event.frame, 0)
+
+
 class OpenCall(NamedTuple):
     """A call that has no result yet."""
 
