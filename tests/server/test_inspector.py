@@ -8,7 +8,8 @@ from starlette.routing import Mount
 
 from batonpass import Agent, FunctionModel, Price, Reply, Runner, Tokens, say, transfer
 from batonpass_patterns import Parallel, Supervisor
-from tests.server.serving import AS_OPERATOR, OPERATOR, Desk, command, send, serving
+from tests.server.serving import AS_OPERATOR, OPERATOR, Desk, command, listing, send, serving
+from tests.support.travel import travel
 
 MARKUP = "<script>window.ran=1</script><img src=x onerror=window.ran=1>"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
@@ -208,3 +209,32 @@ def test_the_theme_follows_the_system_until_it_is_chosen(page, http):
     button(page, "Light theme").click()
     page.reload()
     expect(page.locator("body")).to_have_css("background-color", "rgb(246, 247, 249)")
+
+
+def test_steps_blocked_messages_edits_and_external_calls_are_shown_as_what_they_are(page):
+    with serving(travel()) as http:
+        enter(page, http)
+        write(page, "fares")
+        expect(page.locator("#timeline").get_by_text("Step quote")).to_have_count(2)
+        expect(page.locator(".node.step .name")).to_have_text(["cities", "quote"])
+        expect(page.locator(".link.forth")).to_have_count(2)
+
+        write(page, "where")
+        expect(page.locator("#status")).to_have_text("Needs an answer")
+        expect(button(page, "Approve")).to_have_count(0)
+        write(page, "forbidden")
+        expect(page.get_by_role("log")).to_contain_text("that topic is closed")
+        expect(page.locator("#status")).to_have_text("Needs an answer")
+        expect(page.locator("#conversations .pill")).to_have_text("Needs an answer")
+        expect(button(page, "Resume")).to_be_hidden()
+        page.get_by_label("Result").fill("[1.5, 2]")
+        button(page, "Answer").click()
+        expect(page.get_by_role("log")).to_contain_text("Done: [1.5,2.0]")
+
+        write(page, "window")
+        expect(button(page, "Approve")).to_be_visible()
+        [row] = listing(http)
+        [request] = command(http, row["id"], "resume")["approvals"]
+        command(http, row["id"], "approve", id=request["id"], arguments={"seat": "2C"})
+        expect(page.locator(".approval").last).to_contain_text('Approved with editsseat"2C"')
+        expect(page.locator("#status")).to_have_text("Replied")

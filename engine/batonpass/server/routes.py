@@ -170,6 +170,8 @@ class Conversations:
             tail = ()  # One damaged log must not hide the others; opening it gives the error.
         last = tail[-1] if tail else None
         said = (event.text for event in reversed(tail) if event.type == "user_message")
+        waiting = last.approvals if last and last.type == "turn_ended" else ()
+        external = {"external": True} if waiting and all(a.external for a in waiting) else {}
         return {
             "id": row.id,
             "events": row.events,
@@ -177,6 +179,7 @@ class Conversations:
             "status": summarise(tail).status if tail else None,
             "owner": last.owner if last and last.type == "turn_ended" else None,
             "last_message": next(said, "")[:200],
+            **external,
         }
 
 

@@ -1,7 +1,7 @@
 // What was said, with the transfers between and the approvals that wait.
 
 import { h } from "./dom.js";
-import { json, move, name, statusWords, when } from "./words.js";
+import { isLive, json, move, name, statusPill, statusWords, when } from "./words.js";
 
 const DECISIONS = { approved: ["Approved", "good"], rejected: ["Rejected", "bad"], void: ["Void", "plain"] };
 
@@ -21,6 +21,7 @@ export class Chat {
   add(event) {
     this.welcome.remove();
     if (event.type === "text_delta") return this.#stream(event);
+    if (isLive(event)) return;
     // Only the stored reply is sure to have reached the user.
     this.#draft?.remove();
     this.#draft = null;
@@ -41,7 +42,7 @@ export class Chat {
   #item(event) {
     switch (event.type) {
       case "user_message":
-        return bubble("user", { ...event, agent: "User" });
+        return bubble("user", { ...event, agent: event.blocked ? "User (blocked: no agent sees this)" : "User" });
       case "replied":
         return bubble("agent", event);
       case "human_replied":
@@ -64,26 +65,46 @@ export class Chat {
       actions.disabled = true;
       actions.disabled = await this.decide({ ...command, id: event.id });
     };
-    const actions = h("fieldset.actions", reason,
+    const answer = h("input", { placeholder: "Result, as JSON or text", "aria-label": "Result" });
+    const actions = h(event.external ? "fieldset.actions.external" : "fieldset.actions", reason,
       h("button", { onclick: () => send({ type: "reject", reason: reason.value }) }, "Reject"),
-      h("button.primary", { onclick: () => send({ type: "approve" }) }, "Approve"));
-    const fields = Object.entries(event.arguments).flatMap(([key, value]) => [h("dt", key), h("dd", json(value))]);
+      event.external
+        ? [answer, h("button.primary", { onclick: () => send({ type: "answer", value: parsed(answer.value) }) }, "Answer")]
+        : h("button.primary", { onclick: () => send({ type: "approve" }) }, "Approve"));
     const card = h("section.approval.pending", { "aria-label": "Approval" },
-      h("header", h("span", name(event.agent), " asks to call ", h("code", event.tool)), h("span.pill.warn", "Needs approval")),
-      h("dl", fields),
+      h("header", h("span", name(event.agent), " asks to call ", h("code", event.tool)), statusPill(event.external ? "external" : "paused")),
+      h("dl", fields(event.arguments)),
+      event.rules.length > 0 && h("p.muted", `It breaks ${event.rules.join(", ")}: ${event.why}`),
       event.expires && h("p.muted", `Expires: ${new Date(event.expires * 1000).toLocaleString()}`),
       actions);
-    this.#approvals.set(event.id, card);
+    this.#approvals.set(event.id, { card, external: event.external });
     return card;
   }
 
-  #decided({ id, decision, reason }) {
-    const card = this.#approvals.get(id);
-    const [label, tone] = DECISIONS[decision];
+  #decided({ id, decision, reason, edited }) {
+    const { card, external } = this.#approvals.get(id);
+    let [label, tone] = DECISIONS[decision];
+    if (external && decision === "approved") label = "Answered";
+    if (edited) {
+      label = "Approved with edits";
+      card.querySelector("dl").replaceChildren(...fields(edited.changed ?? edited.arguments));
+    }
     card.classList.remove("pending");
     card.querySelector(".pill").replaceWith(h(`span.pill.${tone}`, label));
     card.querySelector(".actions").remove();
     if (reason) card.append(h("p.muted", reason));
+  }
+}
+
+function fields(values) {
+  return Object.entries(values).flatMap(([key, value]) => [h("dt", key), h("dd", json(value))]);
+}
+
+function parsed(text) {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return text;
   }
 }
 

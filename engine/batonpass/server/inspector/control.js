@@ -1,8 +1,12 @@
 // Who holds the conversation, followed from its events as the engine's state is.
 
+import { isLive, statusAfter } from "./words.js";
+
 export class Control {
   status = null;
   human = false;
+  /** Whether a hook turned the last message away. Such a turn cannot be resumed. */
+  blocked = false;
   /** Open visits by frame id: `{agent, path, parent}`. */
   frames = new Map();
   /** The latest turn's transfers, each as its two ends. */
@@ -20,7 +24,9 @@ export class Control {
   }
 
   add(event) {
-    if (event.type === "text_delta") return;
+    if (isLive(event)) return;
+    if (this.status !== "running") this.blocked = false;
+    if (event.type === "user_message") this.blocked = event.blocked;
     this.status = "running";
     if (event.type === "user_message" || event.type === "resumed") this.#begun(event);
     else if (event.type === "transferred") this.#transferred(event);
@@ -38,6 +44,8 @@ export class Control {
     const source = this.frames.get(frame);
     const arrived = { agent: target, path: position?.path };
     this.taken = source ? [...this.taken, [source, arrived]] : [];
+    // A Map's branches are drawn from its lead, which is the visit before the fork.
+    if (kind === "branch" && source?.before) this.taken.push([source.before, arrived]);
     if (!source || !position) {
       this.owner = target;
       this.human = !position;
@@ -46,12 +54,13 @@ export class Control {
       this.frames.set(seq, { ...arrived, parent: frame });
     } else {
       this.frames.delete(frame);
-      this.frames.set(seq, { ...arrived, parent: source.parent });
+      this.frames.set(seq, { ...arrived, parent: source.parent, before: source });
     }
   }
 
-  #ended({ status, owner, position }) {
-    this.status = status;
+  #ended(event) {
+    const { owner, position } = event;
+    this.status = this.blocked && this.human ? "with_human" : statusAfter(event);
     this.owner = owner;
     if (!position) return;
     this.home = position.path;

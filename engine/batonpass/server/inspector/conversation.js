@@ -7,7 +7,7 @@ import { $, keepingEnd, setText } from "./dom.js";
 import { openCall } from "./shown.js";
 import { Timeline } from "./timeline.js";
 import { Usage } from "./usage.js";
-import { statusWords } from "./words.js";
+import { isLive, statusWords } from "./words.js";
 
 export class Conversation {
   #closing = new AbortController();
@@ -61,14 +61,14 @@ export class Conversation {
 
   show() {
     if (this.#closing.signal.aborted) return;
-    const { owner, human, status } = this.control;
+    const { owner, human, status, blocked } = this.control;
     const [label, tone] = statusWords(status);
-    const stuck = this.#stuck && ["running", "paused"].includes(status);
+    const stuck = this.#stuck && ["running", "paused", "external"].includes(status);
     setText($("owner"), owner);
     setText($("status"), label);
     $("status").className = `pill ${tone}`;
     $("stop").hidden = status !== "running" || stuck;
-    $("resume").hidden = !stuck && !["failed", "stopped", "cancelled"].includes(status);
+    $("resume").hidden = !stuck && (blocked || !["failed", "stopped", "cancelled"].includes(status));
     $("take-over").hidden = human || !status;
     $("give-back").hidden = $("voice").hidden = !human;
     setText($("person"), `Reply as ${owner}`);
@@ -85,7 +85,7 @@ export class Conversation {
   async #decide(command) {
     $("text").focus(); // The buttons are about to go, and would take the focus with them.
     const accepted = await this.send(command);
-    this.#stuck = !accepted;
+    this.#stuck = !accepted && command.type !== "answer"; // A wrong value can be put right.
     this.show();
     return accepted;
   }
@@ -95,7 +95,7 @@ export class Conversation {
       for (const event of events) {
         for (const view of [this.control, this.chat, this.timeline, this.usage]) view.add(event);
       }
-      if (events.some((event) => event.type !== "text_delta")) {
+      if (!events.every(isLive)) {
         this.#stuck = false;
         this.show();
       }

@@ -42,7 +42,7 @@ export class Graph {
     const holders = control.active.length ? control.active : [owner];
     const lit = new Set(holders.map((visit) => this.#id(visit)));
     const callers = new Set([...control.frames.values()].map((visit) => this.#id(visit)));
-    const holding = { running: "active", paused: "paused" }[control.status] ?? "owner";
+    const holding = { running: "active", paused: "paused", external: "paused" }[control.status] ?? "owner";
     for (const [node, element] of this.#boxes) {
       const state = lit.has(node.id) ? holding : callers.has(node.id) ? "waiting" : "";
       element.dataset.state = state;
@@ -115,7 +115,7 @@ function box(node, { x, y, width }, nodes) {
   const around = nodes.find((other) => other.id === node.parent);
   const tools = node.tools.length && plural(node.tools.length, "tool");
   const inner = around?.parent && `in ${around.pattern}`;
-  const role = node.kind === "human" ? "person" : node.pattern || inner || tools || "agent";
+  const role = { human: "person", step: "step" }[node.kind] || node.pattern || inner || tools || "agent";
   const about = [node.name, node.description, tools && `Tools: ${node.tools.join(", ")}`];
   const frame = { x: x - width / 2, y: y - HEIGHT / 2, width, height: HEIGHT };
   return svg(`g.node.${node.kind}`, { role: "listitem" },

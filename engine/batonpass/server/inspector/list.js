@@ -6,6 +6,8 @@ import { statusPill, statusWords, when } from "./words.js";
 
 const PAGE = 50, MOST = 1000, REFRESH_MS = 3000;
 
+const statusOf = (row) => (row.external ? "external" : row.status);
+
 export class List {
   #limit = PAGE;
   #rows = [];
@@ -41,7 +43,7 @@ export class List {
   #draw() {
     const wanted = $("filter").value.trim().toLowerCase();
     const rows = this.#rows.filter((row) =>
-      [row.id, row.last_message, row.owner, statusWords(row.status)[0]].join(" ").toLowerCase().includes(wanted));
+      [row.id, row.last_message, row.owner, statusWords(statusOf(row))[0]].join(" ").toLowerCase().includes(wanted));
     $("more").hidden = this.#rows.length < this.#limit || this.#limit === MOST;
     $("no-conversations").hidden = rows.length > 0;
     const drawn = JSON.stringify([rows, this.#current]);
@@ -52,7 +54,8 @@ export class List {
     for (const link of $("conversations").querySelectorAll("a")) if (link.href === focused) link.focus();
   }
 
-  #link({ id, last_message, updated, status, owner }) {
+  #link(row) {
+    const { id, last_message, updated, owner } = row, status = statusOf(row);
     const href = `#${new URLSearchParams({ conversation: id })}`;
     return h("a", { href, title: id, "aria-current": id === this.#current },
       h("bdi.title", last_message || id), h("time", when(updated)),

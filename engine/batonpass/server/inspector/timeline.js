@@ -1,7 +1,7 @@
 // Each turn's model calls, tool calls, transfers and returns, in order.
 
 import { h } from "./dom.js";
-import { count, duration, json, move, name, statusPill, when } from "./words.js";
+import { count, duration, isLive, json, move, name, statusAfter, statusPill, when } from "./words.js";
 
 const MAX_INDENT = 4;
 
@@ -10,6 +10,8 @@ export class Timeline {
   #depths = new Map();
   #calls = new Map(); // the model call in flight, by frame
   #tools = new Map(); // running tools, by call id
+  #steps = new Set(); // the frames that are a step's
+  #external = new Set(); // the requests that wait for an answer
 
   /** `open(called, ended)` shows what an agent was sent. */
   constructor(element, open) {
@@ -20,16 +22,19 @@ export class Timeline {
   }
 
   add(event) {
-    if (event.type === "text_delta") return;
+    if (event.type === "tool_progress") return this.#reported(event);
+    if (isLive(event)) return;
+    if (event.position?.step) this.#steps.add(event.seq);
     if (this.#turn?.number !== event.turn) this.#begin(event);
     const depth = this.#depths.get(event.frame) ?? 0;
     const row = this.#row(event);
     if (event.type === "transferred") {
       this.#depths.set(event.seq, depth + ["delegation", "branch"].includes(event.kind));
     }
-    if (!row) return;
-    row.style.setProperty("--depth", Math.min(depth, MAX_INDENT));
-    this.#turn.list.append(row);
+    for (const item of [row, written(event)].filter(Boolean)) {
+      item.style.setProperty("--depth", Math.min(depth, MAX_INDENT));
+      this.#turn.list.append(item);
+    }
   }
 
   #begin({ turn, at }) {
@@ -43,6 +48,7 @@ export class Timeline {
     const { agent } = event;
     switch (event.type) {
       case "user_message":
+        if (event.blocked) return row("warn", "A hook blocked the user's message");
         return row("said", ["The user wrote to ", name(agent)]);
       case "replied":
       case "human_replied":
@@ -64,8 +70,10 @@ export class Timeline {
       case "transfer_refused":
         return row("bad", ["No transfer to ", name(event.target)], "refused", event.reason);
       case "approval_requested":
-        return row("warn", ["Approval asked for ", h("code", event.tool)], "", json(event.arguments));
+        if (event.external) this.#external.add(event.id);
+        return row("warn", [`${event.external ? "Answer" : "Approval"} asked for `, h("code", event.tool)], "", json(event.arguments));
       case "approval_decided":
+        if (event.decision === "approved" && this.#external.has(event.id)) return row("warn", "Answered");
         return row("warn", `Approval: ${event.decision}`, "", event.reason);
       case "retried":
         return row("warn", [name(agent), " is asked again"], event.cause, event.note);
@@ -74,7 +82,7 @@ export class Timeline {
       case "resumed":
         return row("said", "Resumed");
       case "turn_ended":
-        this.#turn.pill.replaceWith(statusPill(event.status));
+        this.#turn.pill.replaceWith(statusPill(event.status === "paused" ? statusAfter(event) : event.status));
         for (const call of this.#calls.values()) call.note.textContent = "no reply";
         this.#calls.clear();
         return event.reason && row("bad", "The turn ended early", "", event.reason);
@@ -100,9 +108,16 @@ export class Timeline {
   }
 
   #started(event) {
-    const item = row("tool", h("code", event.tool), "running…", `Arguments\n${json(event.arguments)}`);
+    const item = this.#steps.has(event.frame)
+      ? row("tool", ["Step ", h("code", event.tool)], "running…", "A step takes no arguments.")
+      : row("tool", h("code", event.tool), "running…", `Arguments\n${json(event.arguments)}`);
     this.#tools.set(event.call, { item, at: event.at });
     return item;
+  }
+
+  #reported({ call, value }) {
+    const text = typeof value === "string" ? value : JSON.stringify(value);
+    this.#tools.get(call)?.item.querySelector("small").replaceChildren(`${text.slice(0, 40)}…`);
   }
 
   #finished({ call, tool, status, result, at }) {
@@ -113,6 +128,11 @@ export class Timeline {
     started.item.querySelector("pre").append(`\n\nResult\n${result}`);
     if (status === "error" || status === "unknown") started.item.className = "bad";
   }
+}
+
+function written({ writes = [] }) {
+  const lines = writes.map(({ op, field, value }) => `${field} ${op === "set" ? "=" : "+="} ${json(value)}`);
+  return writes.length > 0 && row("tool", "Data written", writes.map((write) => write.field).join(", "), lines.join("\n"));
 }
 
 function row(kind, words, note = "", detail = "") {

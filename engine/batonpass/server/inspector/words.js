@@ -6,6 +6,7 @@ const STATUSES = {
   running: ["Working", "accent"],
   replied: ["Replied", "plain"],
   paused: ["Needs approval", "warn"],
+  external: ["Needs an answer", "warn"],
   with_human: ["With a person", "person"],
   given_back: ["Given back", "plain"],
   stopped: ["Stopped", "bad"],
@@ -25,6 +26,15 @@ const MOVES = {
 };
 
 export const statusWords = (status) => STATUSES[status] ?? ["New", "plain"];
+
+/** Whether a stream gives `event` and no store keeps it. */
+export const isLive = ({ type }) => ["text_delta", "reasoning_delta", "tool_progress"].includes(type);
+
+/** What a conversation shows after a `turn_ended`. A blocked message leaves requests pending. */
+export function statusAfter({ status, approvals }) {
+  if (!approvals.length) return status;
+  return approvals.every((request) => request.external) ? "external" : "paused";
+}
 
 export function statusPill(status) {
   const [label, tone] = statusWords(status);
