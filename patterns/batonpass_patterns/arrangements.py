@@ -51,6 +51,8 @@ def arrangements(runner: Runner) -> dict[str, Runner]:
 def _single(runner: Runner, team: Pattern) -> Runner:
     everyone = list(_leaves(team))
     agents = list(dict.fromkeys(m.who for m in everyone if isinstance(m.who, Agent)))
+    if steps := [agent.name for agent in agents if callable(agent)]:
+        raise TeamError(f"{steps[0]!r} is a step, and one agent could not stand in for its code.")
     people = {member.name: member for member in everyone if isinstance(member.who, Human)}
     tools: dict[str, Tool[..., Any]] = {}
     for tool in (tool for agent in agents for tool in agent.tools if isinstance(tool, Tool)):
@@ -64,6 +66,7 @@ def _single(runner: Runner, team: Pattern) -> Runner:
         # A lead's own model is often one that can only route.
         model=next((agent.model for agent in agents[1:]), agents[0].model),
         tools=list(tools.values()),
+        hooks=list({id(hook): hook for agent in agents for hook in agent.hooks}.values()),
     )
     names = {solo.name, *people}
     return runner.replace(

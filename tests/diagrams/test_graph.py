@@ -7,9 +7,10 @@ from xml.etree import ElementTree
 
 import pytest
 
-from batonpass import Agent, FunctionModel, Human, Member, Runner, call, say, tool, transfer
+from batonpass import Agent, FunctionModel, Human, Member, Runner, call, say, step, tool, transfer
 from batonpass.diagrams import team_graph, to_dot, to_mermaid, to_svg, to_tree
 from batonpass_patterns import Handoff, Loop, Parallel, Router, Sequential, Supervisor
+from tests.support.travel import travel
 
 SVG = "{http://www.w3.org/2000/svg}"
 NAMES = [
@@ -143,3 +144,29 @@ def test_notebook_shows_a_team_or_why_it_is_incomplete():
 
 def notebook_html(shown):
     return shown._repr_html_()
+
+
+def test_steps_and_a_map_are_drawn_without_the_runner_that_knows_the_data():
+    graph = team_graph(travel().team)
+    assert graph == team_graph(travel())
+    assert to_tree(graph).splitlines()[-4:] == [
+        "└── Map fares",
+        "    ├── cities (step): List the stops.",
+        "    │     branch for each item → quote",
+        "    └── quote (step): Price one stop.",
+    ]
+    assert '[["quote"]]' in to_mermaid(graph)
+    assert '[label="quote", shape=component]' in to_dot(graph)
+    assert "quote (step)" in to_svg(graph)
+
+
+def test_a_step_has_only_the_transfers_that_it_declares():
+    @step(transfers=["b"])
+    def triage():
+        return transfer("b")
+
+    graph = team_graph(Handoff(triage, [Agent("a"), Agent("b")]))
+    names = {node.id: node.name for node in graph.nodes}
+    assert [(names[e.target], e.tool) for e in graph.edges if e.source == graph.entry] == [
+        ("b", None)
+    ]

@@ -1,10 +1,13 @@
 import re
 from xml.etree import ElementTree
 
+import anyio
+
 from batonpass import Agent, Approve, HumanReply, Runner, TakeOver, call, say, tool, transfer
 from batonpass.diagrams import sequence_diagram
 from batonpass.testing import ScriptedModel
 from batonpass_patterns import Supervisor
+from tests.support.travel import play_everything, travel
 
 EVIL = "<script>alert(1)</script>;\nNote over p0: %% \x1b[2J"
 
@@ -66,3 +69,20 @@ def test_notebook_shows_a_result_as_text():
 
 def notebook_html(shown):
     return shown._repr_html_()
+
+
+def test_diagram_tells_steps_blocked_messages_edits_answers_and_writes():
+    runner = travel()
+    results = anyio.run(play_everything, lambda input: runner.run(input, conversation="c"))
+    source = sequence_diagram(event for result in results for event in result.events)
+    rows = re.sub(r"#(\d+);", lambda code: chr(int(code[1])), source).split("\n  ")
+    expected = [
+        "p0-xp1: blocked: forbidden",
+        'Note over p1: approved with edits: seat="2C"',
+        "Note over p1: data: seat, spent",
+        "Note over p1: locate needs an answer",
+        "Note over p1: answered",
+        "p3->>p4: branch: Oslo",
+        "Note over p4: step → 79",
+    ]
+    assert [row for row in rows if row in expected] == expected

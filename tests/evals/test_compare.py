@@ -24,6 +24,7 @@ from batonpass import (
 )
 from batonpass.evals import Case, CaseError, Turn, compare, compare_sync
 from batonpass_patterns import Handoff
+from tests.support.travel import travel
 
 pytestmark = pytest.mark.anyio
 
@@ -273,3 +274,23 @@ async def test_cases_that_expect_nothing_get_a_note_with_the_ignored_columns(tmp
     (tmp_path / name).write_text(text)
     note = (await compare({"t": solver()}, tmp_path / name)).notes[0]
     assert note.startswith("No case expects anything") and "ignored: 'answer', 'tool'." in note
+
+
+@pytest.mark.parametrize(("approvals", "declined"), [("approve", False), ("reject", True)])
+async def test_an_external_call_can_be_rejected_but_not_approved(approvals, declined):
+    cases = [Case("c", [Turn("where", expect_tool="locate")])]
+    [trial] = (await compare({"travel": travel()}, cases, approvals=approvals)).trials
+    waits = "" if declined else " (locate waits for an answer)"
+    assert trial.failures == (f"'locate' did not succeed{waits}",)
+
+
+async def test_a_team_of_steps_costs_nothing_and_is_no_single_agent():
+    def greet():
+        return "Hello"
+
+    model = FunctionModel(lambda request: Reply("Hello", usage=Tokens(input=5, output=5)))
+    teams = {"code": greet, "agent": Agent("greeter", model=model)}
+    found = await compare(teams, [Case("c", [Turn("hi", expect_text="Hello")])])
+    assert (found.basis, found.best) == ("tokens", "code")
+    assert [(team.tokens, team.token_multiple) for team in found.teams] == [(0, 0), (10, 1)]
+    assert "<svg" in found.to_html()

@@ -37,6 +37,7 @@ from batonpass.integrations.otel import Tracing
 from batonpass.testing import ScriptedModel
 from batonpass_patterns import Handoff, Parallel, Sequential, Supervisor
 from tests.support.endpoint import Endpoint, Raw
+from tests.support.travel import Screen, travel
 
 pytestmark = pytest.mark.anyio
 
@@ -390,3 +391,21 @@ async def test_a_model_call_names_its_provider_and_its_failure_unasked(seen):
         ("mistral_ai", None),
         ("unknown", None),
     ]
+
+
+async def test_a_step_is_no_model_call_and_a_blocked_turn_has_no_agent(seen):
+    runner = travel(hooks=[Screen(), seen.hook()])
+    await runner.run("fares", conversation="c")
+    quoted = seen.named("execute_tool quote").attributes
+    assert (quoted["batonpass.step"], quoted["batonpass.data.fields"]) == (True, ("notes",))
+    assert not any("Oslo" in str(span.attributes) for span in seen.spans)
+    assert seen.take()[4:] == [
+        "    invoke_agent cities",
+        "      execute_tool cities",
+        "    invoke_workflow fares",
+        *["      invoke_agent quote", "        execute_tool quote"] * 2,
+        "    chat function",
+    ]
+    await runner.run("forbidden", conversation="c")
+    assert seen.spans[0].attributes["batonpass.blocked"] is True
+    assert seen.take() == ["invoke_workflow team !stopped"]

@@ -7,6 +7,8 @@ from batonpass.diagrams import labels
 from batonpass.diagrams.graph import Edge, Graph, Node
 
 RETURNING = ("delegation", "branch")
+MERMAID_SHAPES = {"agent": ("[", "]"), "human": ("([", "])"), "step": ("[[", "]]")}
+DOT_SHAPES = {"agent": "", "human": ", shape=ellipse", "step": ", shape=component"}
 
 
 def to_mermaid(graph: Graph) -> str:
@@ -22,7 +24,8 @@ def to_mermaid(graph: Graph) -> str:
             yield "end"
         else:
             text = "<br>".join(_rows(node, labels.mermaid))
-            yield f'{node.id}(["{text}"])' if node.kind == "human" else f'{node.id}["{text}"]'
+            left, right = MERMAID_SHAPES[node.kind]
+            yield f'{node.id}{left}"{text}"{right}'
 
     groups = {node.id for node in graph.nodes if node.kind == "pattern"}
     rows = list(declare(graph.nodes[0]))
@@ -49,7 +52,7 @@ def to_dot(graph: Graph) -> str:
             yield "}"
         else:
             text = "\\n".join(_rows(node, labels.dot))
-            yield f'{node.id} [label="{text}"{", shape=ellipse" * (node.kind == "human")}{entry}]'
+            yield f'{node.id} [label="{text}"{DOT_SHAPES[node.kind]}{entry}]'
 
     nodes = {node.id: node for node in graph.nodes}
     rows = [
@@ -76,7 +79,8 @@ def to_tree(graph: Graph) -> str:
     names = {node.id: labels.line(node.name) for node in graph.nodes}
 
     def draw(node: Node) -> Iterator[str]:
-        marks = ["person"] * (node.kind == "human") + ["entry"] * (node.id == graph.entry)
+        marks = ["person"] * (node.kind == "human") + ["step"] * (node.kind == "step")
+        marks += ["entry"] * (node.id == graph.entry)
         head = labels.line(title(node)) + "".join(f" ({mark})" for mark in marks)
         about = node.kind != "pattern" and labels.line(node.description)
         yield f"{head}: {about}" if about else head
@@ -105,7 +109,8 @@ def title(node: Node) -> str:
 
 
 def caption(edge: Edge) -> str:
-    terms = ", on approval" * edge.approval + ", if enabled" * edge.conditional
+    terms = " for each item" * edge.per_item
+    terms += ", on approval" * edge.approval + ", if enabled" * edge.conditional
     return f"{edge.kind} by {edge.tool}{terms}" if edge.tool else edge.kind + terms
 
 

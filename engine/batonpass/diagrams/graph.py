@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from pydantic import create_model
 
 from batonpass.core.team.agent import Agent
 from batonpass.core.team.compiled import CompiledTeam
+from batonpass.core.team.data import DataModel
 from batonpass.core.team.limits import Limits
 from batonpass.core.team.outcome import Outcome
 from batonpass.core.team.pattern import Fork, Items, Pattern, Predicate, Replace, Visit
 from batonpass.core.team.referee import Referee
 from batonpass.core.team.seats import Seat
+from batonpass.core.team.steps import as_step
 from batonpass.runtime.runner import Runner, config_of
 
 EdgeKind: TypeAlias = Literal["handoff", "route", "fallback", "step", "delegation", "branch"]
+SAMPLE_ITEM = "an item"
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +34,7 @@ class Node:
 
     id: str
     name: str
-    kind: Literal["agent", "human", "pattern"]
+    kind: Literal["agent", "human", "pattern", "step"]
     description: str
     tools: tuple[str, ...]
     path: tuple[str, ...]
@@ -43,7 +48,8 @@ class Edge:
     """A transfer that can happen, between node ids. A `delegation` and a `branch` return.
 
     `tool` names the tool that makes it, if that is one of the agent's own. `approval` and
-    `conditional` say that the target is a `Member` with `approval` or `enabled`.
+    `conditional` say that the target is a `Member` with `approval` or `enabled`. A branch
+    that is `per_item` is taken once for each item of its source's answer, as in a `Map`.
     """
 
     source: str
@@ -52,6 +58,7 @@ class Edge:
     tool: str | None = None
     approval: bool = False
     conditional: bool = False
+    per_item: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,9 +73,9 @@ class Graph:
     entry: str
 
 
-def team_graph(team: Agent | Pattern | Runner) -> Graph:
+def team_graph(team: Agent | Pattern | Runner | Callable[..., Any]) -> Graph:
     """Who is in `team`, and every transfer that it declares. It needs no model."""
-    seated = config_of(team).team if isinstance(team, Runner) else CompiledTeam(team, Limits())
+    seated = config_of(team).team if isinstance(team, Runner) else _compiled(as_step(team))
     ids = {path: f"n{index}" for index, path in enumerate(seated.seats)}
     nodes = tuple(_node(seat, ids) for seat in seated.seats.values())
     edges = (
@@ -79,11 +86,27 @@ def team_graph(team: Agent | Pattern | Runner) -> Graph:
             tool,
             target.member.approval,
             target.member.enabled is not None,
+            per_item,
         )
         for seat in seated.seats.values()
-        for target, kind, tool in _ways_from(seated, seat)
+        for target, kind, tool, per_item in _ways_from(seated, seat)
     )
     return Graph(nodes, tuple(dict.fromkeys(edges)), ids[seated.entry.path])
+
+
+def _compiled(team: Any) -> CompiledTeam:
+    """Only a runner knows the data's model, so one is made up of the fields that agents set."""
+    fields: dict[str, Any] = dict.fromkeys(_output_fields(team), (Any, None))
+    data = DataModel(create_model("Data", **fields)) if fields else None
+    return CompiledTeam(team, Limits(), data=data)
+
+
+def _output_fields(who: object) -> Iterator[str]:
+    if isinstance(who, Pattern):
+        for member in who.members.values():
+            yield from _output_fields(member.who)
+    elif isinstance(who, Agent) and who.output_to:
+        yield who.output_to
 
 
 def _node(seat: Seat, ids: dict[tuple[str, ...], str]) -> Node:
@@ -99,27 +122,36 @@ def _node(seat: Seat, ids: dict[tuple[str, ...], str]) -> Node:
     )
     if node.kind == "pattern":
         return replace(node, pattern=type(who).__name__, forks=bool(seat.position.branches))
-    return node
+    return replace(node, kind="step", tools=()) if seat.position.step else node
 
 
-def _ways_from(team: CompiledTeam, seat: Seat) -> Iterator[tuple[Seat, EdgeKind, str | None]]:
-    for offer in seat.edges.values():
-        yield offer.target, offer.kind, None
+class _Way(NamedTuple):
+    target: Seat
+    kind: EdgeKind
+    tool: str | None = None
+    per_item: bool = False
+
+
+def _ways_from(team: CompiledTeam, seat: Seat) -> Iterator[_Way]:
+    is_step = seat.position.step
+    # A step has no model to choose among its seat's edges. It takes only those that it declares.
+    for offer in () if is_step else seat.edges.values():
+        yield _Way(offer.target, offer.kind)
     for tool in seat.tools.values():
         for name in tool.transfers:
             if declared := team.edge(seat, name, by_tool=True):
-                yield declared.target, declared.kind, tool.name
+                yield _Way(declared.target, declared.kind, None if is_step else tool.name)
     if forked := [name for name, _ in seat.position.branches]:
         pattern = seat.patterns[-1]
         # The engine lets `joined` go on to any member.
         joins = type(pattern).joined is not Pattern.joined
         for name in pattern.members if joins else forked:
-            yield team.seats[(*seat.path, name)], "branch" if name in forked else "step", None
+            yield _Way(team.seats[(*seat.path, name)], "branch" if name in forked else "step")
     if seat.path and not seat.human:
         *around, name = seat.path
         pattern = seat.patterns[len(around)]
         for after in pattern.successors(name):
-            yield team.seats[(*around, after)], _kind_after(pattern, name, after), None
+            yield _way_after(pattern, name, team.seats[(*around, after)])
 
 
 class _Sampler(Referee):
@@ -129,17 +161,20 @@ class _Sampler(Referee):
         return False
 
     def tasks(self, items: Items, outcome: Outcome) -> list[str]:
-        return ["an item"]
+        return [SAMPLE_ITEM]
 
 
-def _kind_after(pattern: Pattern, member: str, after: str) -> EdgeKind:
+def _way_after(pattern: Pattern, member: str, target: Seat) -> _Way:
     """`successors` gives names only, so the pattern, which is pure, is asked for a sample move."""
     visit = Visit(member, state=None, retried=True, returns={}, _reader=_Sampler())
     try:
         move = pattern.finished(visit, Outcome("", author=member))
     except Exception:
-        return "step"
+        return _Way(target, "step")
+    after = target.path[-1]
     if isinstance(move, Replace) and move.member == after:
-        return move.kind
+        return _Way(target, move.kind)
     named = move.members if isinstance(move, Fork) else ()
-    return "branch" if after in (m if isinstance(m, str) else m[0] for m in named) else "step"
+    if after in (m if isinstance(m, str) else m[0] for m in named):
+        return _Way(target, "branch", per_item=(after, SAMPLE_ITEM) in named)
+    return _Way(target, "step")

@@ -39,7 +39,10 @@ def _result_html(result: Result) -> str:
     facts = [f"owner: {result.owner}", f"model calls: {usage.model_calls}"]
     if usage.input_tokens is not None and usage.output_tokens is not None:
         facts.append(f"tokens: {usage.input_tokens + usage.output_tokens:,}")
-    waiting = (f"Approval {approval.id} waits: {approval.tool}" for approval in result.approvals)
+    waiting = (
+        f"{'External call' if each.external else 'Approval'} {each.id} waits: {each.tool}"
+        for each in result.approvals
+    )
     words = "\n".join(filter(None, [result.reply, result.reason, *waiting]))
     return (
         f"{OPEN}<div><b>{result.status}</b> · {escape(line(' · '.join(facts), 300))}</div>"

@@ -1,11 +1,13 @@
 """A conversation as arrows between those who took part, and as a Mermaid sequence diagram."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from pydantic_core import to_json
 
 from batonpass.core.log import events as ev
+from batonpass.core.machine.state import is_step_call
 from batonpass.diagrams import labels
 
 
@@ -45,12 +47,13 @@ def parties(steps: Iterable[Step]) -> list[str | None]:
 
 def steps_of(events: Iterable[ev.Event]) -> Iterator[Step]:
     arguments: dict[str, str] = {}
+    needs: dict[str, str] = {}
     for event in events:
         who = event.agent
         match event:
             case ev.UserMessage():
-                files = (f"[{attachment.name}]" for attachment in event.attachments)
-                yield Step(None, who, " ".join([event.text, *files]))
+                text = _with_files(event.text, event)
+                yield Step(None, who, "blocked: " * event.blocked + text, bad=event.blocked)
             case ev.Replied() | ev.HumanReplied():
                 yield Step(who, None, event.text, back=True)
             case ev.Transferred():
@@ -61,17 +64,22 @@ def steps_of(events: Iterable[ev.Event]) -> Iterator[Step]:
             case ev.TransferRefused():
                 yield Step(who, who, _and(f"no transfer to {event.target}", event.reason), bad=True)
             case ev.ToolStarted():
-                pairs = (f"{k}={to_json(v).decode()}" for k, v in event.arguments.items())
-                arguments[event.call] = ", ".join(pairs)
+                arguments[event.call] = _listed(event.arguments)
             case ev.ToolFinished(status="ok" | "transferred" | "asked"):
                 called = f"{event.tool}({arguments.pop(event.call, '')})"
-                yield Step(who, who, f"{called} → {event.result}")
+                called = "step" if is_step_call(event) else called
+                yield Step(who, who, f"{called} → {_with_files(event.result, event)}")
             case ev.ToolFinished():
                 yield Step(who, who, _and(f"{event.tool} {event.status}", event.result), bad=True)
             case ev.Acted():
                 yield Step(who, who, _and(event.action, event.value))
             case ev.ApprovalRequested():
-                yield Step(who, who, f"{event.tool} needs approval")
+                need = needs[event.id] = "an answer" if event.external else "approval"
+                yield Step(who, who, _and(f"{event.tool} needs {need}", event.why))
+            case ev.ApprovalDecided(edited=ev.Call() as call):
+                yield Step(who, who, _and("approved with edits", _listed(call.effective)))
+            case ev.ApprovalDecided(decision="approved") if needs.get(event.id) == "an answer":
+                yield Step(who, who, "answered")
             case ev.ApprovalDecided():
                 yield Step(who, who, _and(event.decision, event.reason))
             case ev.Retried():
@@ -82,6 +90,16 @@ def steps_of(events: Iterable[ev.Event]) -> Iterator[Step]:
                 yield Step(who, who, "resumed")
             case ev.TurnEnded(status="stopped" | "cancelled" | "failed"):
                 yield Step(who, who, _and(f"turn {event.status}", event.reason), bad=True)
+        if isinstance(event, ev.WritingEvent) and event.writes:
+            yield Step(who, who, _and("data", ", ".join(write.field for write in event.writes)))
+
+
+def _listed(arguments: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={to_json(value).decode()}" for name, value in arguments.items())
+
+
+def _with_files(text: str, event: ev.UserMessage | ev.ToolFinished) -> str:
+    return " ".join([text, *(f"[{attachment.name}]" for attachment in event.attachments)])
 
 
 def _and(what: str, detail: str | None) -> str:

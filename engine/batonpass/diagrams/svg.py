@@ -35,7 +35,8 @@ def to_svg(graph: Graph) -> str:
     def place(node: Node, top: float) -> float:
         left, y = 2 + INDENT * len(node.path), top + 20
         width = full - 2 * left
-        shapes.append(text(left + 10, y, title(node), width - 20, 'font-weight="600"'))
+        heading = title(node) + " (step)" * (node.kind == "step")
+        shapes.append(text(left + 10, y, heading, width - 20, 'font-weight="600"'))
         ports[node.id] = (left + width, y - 4)
         tools = node.tools and f"tools: {', '.join(node.tools)}"
         for detail in (node.description, tools) if node.kind != "pattern" else ():
@@ -45,7 +46,7 @@ def to_svg(graph: Graph) -> str:
         y += 12
         for member in members(graph, node):
             y = place(member, y) + GAP
-        colour = {"agent": BLUE, "human": AMBER, "pattern": "#888888"}[node.kind]
+        colour = {"agent": BLUE, "human": AMBER, "step": VIOLET, "pattern": "#888888"}[node.kind]
         shapes.append(box(left, top, width, y - top, colour, thick=node.id == graph.entry))
         return y
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import product
 from os import PathLike
-from typing import Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 import anyio
 
@@ -17,7 +17,7 @@ from batonpass.runtime.runner import Runner, config_of
 from batonpass.runtime.sync_loop import run_blocking
 from batonpass.stores.memory import MemoryStore
 
-Teams: TypeAlias = Mapping[str, Runner | Agent | Pattern]
+Teams: TypeAlias = Mapping[str, Runner | Agent | Pattern | Callable[..., Any]]
 Cases: TypeAlias = str | PathLike[str] | Iterable[Case]
 
 
@@ -127,9 +127,8 @@ class Contest:
                 workers.start_soon(work)
 
     def conclude(self) -> Comparison:
-        alone = (
-            name for name, runner in self.runners.items() if len(config_of(runner).team.agents) == 1
-        )
+        teams = {name: config_of(runner).team for name, runner in self.runners.items()}
+        alone = (name for name, team in teams.items() if len(team.agents) == 1 and not team.steps)
         notes = list(doubts_about(self.runners.values(), self.cases))
         single = next(alone, None)
         return conclude(self.done, repeats=self.repeats, seed=self.seed, single=single, notes=notes)

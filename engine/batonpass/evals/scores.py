@@ -51,8 +51,10 @@ def score(name: str, by_case: Sequence[Sequence[Trial]]) -> Score:
     events = [event for trial in trials for event in trial.events]
     replies = [e for e in events if isinstance(e, ev.ModelReplied | ev.Summarised)]
     used = [e.usage for e in events if isinstance(e, ev.ModelEvent) and e.usage]
-    counted = bool(replies) and all(reply.usage for reply in replies)
-    priced = bool(replies) and all(reply.cost is not None for reply in replies)
+    # A team that called no model, such as one of steps, is known to have spent nothing.
+    known = bool(replies) or not _spent(events, "model_calls")
+    counted = known and all(reply.usage for reply in replies)
+    priced = known and all(reply.cost is not None for reply in replies)
     passes = [sum(trial.passed for trial in repeated) for repeated in by_case]
     seconds = sorted(second for trial in trials for second in trial.seconds)
 

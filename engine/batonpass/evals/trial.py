@@ -66,9 +66,11 @@ async def _converse(runner: Runner, id: str, text: str, approvals: Approvals) ->
             results.append(result := await runner.run(input, conversation=id))
         except RunFailed as failed:
             return [*results, failed.result]
-        if not result.approvals or approvals == "leave":
+        # An external call can be declined, but only its real result could let it go on.
+        decidable = [a for a in result.approvals if approvals == "reject" or not a.external]
+        if not decidable or approvals == "leave":
             return results
-        input = (Approve if approvals == "approve" else Reject)(result.approvals[0].id)
+        input = (Approve if approvals == "approve" else Reject)(decidable[0].id)
 
 
 def names_in(team: CompiledTeam, kind: Literal["agent", "tool"]) -> set[str]:
@@ -81,13 +83,16 @@ def _unmet(team: CompiledTeam, turn: Turn, results: Sequence[Result]) -> Iterato
     last, events = results[-1], [event for result in results for event in result.events]
     if last.status in ("failed", "stopped", "cancelled"):
         yield f"the turn ended {last.status}: {last.reason}"
-    waiting = f" ({last.approvals[0].tool} waits for approval)" if last.approvals else ""
+    waiting = ""
+    if last.approvals:
+        first = last.approvals[0]
+        waiting = f" ({first.tool} waits for {'an answer' if first.external else 'approval'})"
     agent = turn.expect_agent and meant(turn.expect_agent, names_in(team, "agent"))
     if agent and (len(team.agents) > 1 or agent in team.humans):
         active = dict.fromkeys(
             event.target if event.type == "transferred" else event.agent
             for event in events
-            if event.type == "transferred" or event.type == "user_message"
+            if event.type == "transferred" or (event.type == "user_message" and not event.blocked)
         )
         if agent not in active:
             yield f"{turn.expect_agent!r} was not active, only {listed(active)}{waiting}"

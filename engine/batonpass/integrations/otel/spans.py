@@ -14,6 +14,7 @@ from pydantic_core import to_json
 
 from batonpass.core.log import events as ev
 from batonpass.core.log.nesting import Nesting, will_return
+from batonpass.core.machine.state import is_step_call
 from batonpass.core.messages import TRANSFER_TOOL
 
 
@@ -74,6 +75,9 @@ class _Tree:
         frame = self._frame(event.frame, event.agent)
         _extend(frame, event.at)
         match event:
+            case ev.UserMessage(blocked=True):
+                self.top.set({"batonpass.blocked": True})
+                self._say(self.top, "input", event.text)
             case ev.UserMessage():
                 self._say(self.top, "input", event.text)
             case ev.Replied() | ev.HumanReplied():
@@ -201,6 +205,10 @@ class _Tree:
         span.end = event.at
         span.set({"batonpass.rule": event.rule})
         self._call_names.pop(event.call, None)
+        if is_step_call(event):
+            span.set({"batonpass.step": True})
+        if event.writes:
+            span.set({"batonpass.data.fields": tuple(write.field for write in event.writes)})
         self._tell(span, "gen_ai.tool.call.result", event.result)
         if event.status not in ("ok", "transferred", "asked"):
             self.fail(span, event.status, event.result)
