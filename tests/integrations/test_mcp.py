@@ -118,7 +118,7 @@ def test_a_schema_that_python_cannot_check_is_left_to_the_server(server, caplog)
         (
             "media",
             "ok",
-            "[The image (image/png) is left out.]\nA note.\n"
+            "[Attached: image-1 (image/png)]\nA note.\n"
             "[The binary resource note://2 is left out.]\n[A link to more: note://3]",
         ),
     ],

@@ -9,7 +9,7 @@ import os
 import threading
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from typing import Any, Self, TypeVar
 from urllib.parse import urlsplit
@@ -21,13 +21,23 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 from batonpass.core.errors import OutcomeUnknown, TeamError, suggest
 from batonpass.core.machine.draft import UNKNOWN
 from batonpass.core.messages import ToolSpec
+from batonpass.core.team.tool_context import ToolContext
 from batonpass.core.team.tools import Tool
+from batonpass.integrations.headers import Headers, HeadersFunction, headers_for, mistake_in
 from batonpass.integrations.mcp.schemas import read_schema
-from batonpass.integrations.mcp.session import Opener, Session, cause
-from batonpass.integrations.mcp.translation import name_for_models, text_of
+from batonpass.integrations.mcp.session import Opener, Session
+from batonpass.integrations.mcp.translation import name_for_models, read_result
 from batonpass.integrations.mcp.transports import over_http, over_stdio
+from batonpass.integrations.mcp.users import UserSessions
+from batonpass.runtime.tool_results import Converted
 
 T = TypeVar("T")
+# The name under which a call gets its `ctx`. A server's tool may have an argument named "ctx".
+CONTEXT = "batonpass context"
+
+
+class HeadersFailed(Exception):
+    """The user's function gave no headers with which to list the tools."""
 
 
 class MCPConnection:
@@ -40,7 +50,8 @@ class MCPConnection:
         server: A Streamable HTTP URL, or a program and its arguments as a list. No shell is used.
         env: For a program: variables to add to the few that it inherits, such as `PATH`.
         cwd: For a program: the folder that it starts in.
-        headers: For a URL: sent with every request.
+        headers: For a URL: sent with every request. With a function of `ctx`, sync or async, each
+            conversation has its own headers and session. It gets None when tools are listed.
         connect_timeout: Seconds that the server has to start, and to list its tools.
     """
 
@@ -50,16 +61,22 @@ class MCPConnection:
         *,
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
-        headers: Mapping[str, str] | None = None,
+        headers: Headers | HeadersFunction | None = None,
         connect_timeout: float = 60,
     ) -> None:
         self._open: Opener
+        self._headers = headers
+        self._users: UserSessions | None = None
         # The name leaves out the URL's path and the program's arguments, which can hold secrets.
         if isinstance(server, str) and server.startswith(("http://", "https://")):
             self._name = urlsplit(server).netloc.rpartition("@")[2]
             if env is not None or cwd is not None:
                 raise self._mistake("env and cwd are for a program. A URL takes headers.")
-            self._open = partial(over_http, server, headers)
+            if callable(headers):
+                if mistake := mistake_in(headers):
+                    raise self._mistake(mistake)
+                self._users = UserSessions(server)
+            self._open = partial(over_http, server, self._fixed_headers)
         elif isinstance(server, list | tuple) and server:
             program, *arguments = map(str, server)
             self._name = os.path.basename(program)
@@ -109,10 +126,15 @@ class MCPConnection:
             timeout: Seconds after which a call is closed with its outcome unknown.
         """
         try:
-            offered = {tool.name: tool for tool in self._start(Session.list_tools).result()}
+            offered = {tool.name: tool for tool in self._start(self._list_tools).result()}
+        except HeadersFailed as error:
+            raise self._mistake(
+                "its headers function failed. When tools are listed, it gets None in place of "
+                "ctx, and must return the headers for that."
+            ) from error.__cause__
         except Exception as error:
             raise self._mistake(
-                f"its tools could not be listed ({cause(error)}). "
+                f"its tools could not be listed ({error}). "
                 "Check that the server starts, or is running and accepts these headers."
             ) from None
         chosen = list(offered) if only is None else self._named("only", only, offered)
@@ -139,6 +161,7 @@ class MCPConnection:
             terms: dict[str, Any] = {
                 "approval": gates.get(theirs, False),
                 "idempotent": theirs in repeatable,
+                "context_parameter": CONTEXT if self._users else None,
             }
             try:
                 run = partial(self._call, theirs)
@@ -152,6 +175,8 @@ class MCPConnection:
         with self._lock:
             self._running = None
             self._stack.close()
+            if self._users:
+                self._users.forget()
 
     def __enter__(self) -> Self:
         return self
@@ -162,8 +187,34 @@ class MCPConnection:
     def __repr__(self) -> str:
         return f"MCP server {self._name!r}"
 
-    async def _call(self, tool: str, /, **arguments: Any) -> str:
-        future = self._start(lambda session: session.call(tool, arguments))
+    @property
+    def _fixed_headers(self) -> Headers:
+        return {} if self._headers is None or callable(self._headers) else self._headers
+
+    def _session(
+        self, main: Session, ctx: ToolContext[Any] | None, headers: Headers
+    ) -> AbstractContextManager[Session]:
+        if self._users is None:
+            return nullcontext(main)
+        return self._users.use(main, ctx.conversation if ctx else None, headers)
+
+    async def _list_tools(self, main: Session) -> list[mcp.types.Tool]:
+        try:
+            headers = await headers_for(self._headers, None) if self._users else {}
+        except Exception as error:
+            raise HeadersFailed from error
+        with self._session(main, None, headers) as session:
+            return await session.list_tools()
+
+    async def _call(self, tool: str, /, **arguments: Any) -> str | Converted:
+        ctx = arguments.pop(CONTEXT, None)
+        headers = await headers_for(self._headers, ctx) if self._users else self._fixed_headers
+
+        async def send(main: Session) -> mcp.types.CallToolResult:
+            with self._session(main, ctx, headers) as session:
+                return await session.call(tool, arguments)
+
+        future = self._start(send)
         try:
             # With a limiter of its own, a slow server cannot use up the threads of sync tools.
             result = await anyio.to_thread.run_sync(
@@ -175,7 +226,7 @@ class MCPConnection:
             ) from None
         finally:
             future.cancel()
-        return text_of(result)
+        return read_result(result, headers)
 
     def _start(self, work: Callable[[Session], Awaitable[T]]) -> Future[T]:
         with self._lock:
@@ -184,7 +235,9 @@ class MCPConnection:
                 # Stopping the portal cancels the session, and the SDK then ends the program.
                 self._stack.callback(lambda: portal.call(portal.stop, True))
                 self._stack.callback(atexit.unregister, atexit.register(self.close))
-                _, session = portal.start_task(Session.serve, self._name, self._open, self._timeout)
+                _, session = portal.start_task(
+                    Session.serve, self._name, self._open, self._fixed_headers, self._timeout
+                )
                 self._running = portal, session
             portal, session = self._running
             return portal.start_task_soon(work, session)

@@ -13,6 +13,7 @@ from mcp import types
 
 from batonpass.core.errors import OutcomeUnknown, ToolError
 from batonpass.core.machine.draft import UNKNOWN
+from batonpass.integrations.headers import Headers, without_secrets
 from batonpass.integrations.mcp.transports import Transport, TurnedAway
 
 T = TypeVar("T")
@@ -38,36 +39,56 @@ class OpenClient:
 
 
 class Session:
-    def __init__(self, name: str, transport: Opener, timeout: float, tasks: TaskGroup) -> None:
+    def __init__(
+        self, name: str, transport: Opener, headers: Headers, timeout: float, tasks: TaskGroup
+    ) -> None:
         self._name, self._transport, self._timeout, self._tasks = name, transport, timeout, tasks
+        self._headers = headers
         self._opening = anyio.Lock()
         self._open: OpenClient | None = None
 
     @classmethod
     async def serve(
-        cls, name: str, transport: Opener, timeout: float, task_status: TaskStatus["Session"]
+        cls,
+        name: str,
+        transport: Opener,
+        headers: Headers,
+        timeout: float,
+        task_status: TaskStatus["Session"],
     ) -> None:
         """Hand over a session that lasts until this task is cancelled."""
         async with anyio.create_task_group() as tasks:
-            task_status.started(cls(name, transport, timeout, tasks))
+            task_status.started(cls(name, transport, headers, timeout, tasks))
             await anyio.sleep_forever()
 
+    def beside(self, transport: Opener, headers: Headers) -> "Session":
+        """Another session with the same server, which ends with this one at the latest."""
+        return Session(self._name, transport, headers, self._timeout, self._tasks)
+
+    def close(self) -> None:
+        if self._open:
+            self._open.over.set()
+
     async def list_tools(self) -> list[types.Tool]:
-        return await self._request(self._all_pages)
+        try:
+            return await self._request(self._all_pages)
+        except Exception as error:
+            raise ConnectionError(self._cause(error)) from None
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> types.CallToolResult:
         """Raises `OutcomeUnknown` if the call may have had its effect, and else `ToolError`."""
         try:
             return await self._request(lambda client: client.call_tool(tool, arguments))
         except Exception as error:
+            why = self._cause(error)
             if isinstance(error, mcp.MCPError) and error.code in REJECTED:
-                raise ToolError(f"The MCP server refused the call: {error}") from None
+                raise ToolError(f"The MCP server refused the call: {why}") from None
             if isinstance(refusal := error.__cause__, TurnedAway):
                 raise ToolError(f"The MCP server refused the call: {refusal}") from None
             if _never_sent(error):
-                logger.warning("MCP server %r cannot be reached: %s", self._name, cause(error))
+                logger.warning("MCP server %r cannot be reached: %s", self._name, why)
                 raise ToolError("Not run: the MCP server cannot be reached.") from None
-            logger.warning("MCP server %r failed in %r: %s", self._name, tool, cause(error))
+            logger.warning("MCP server %r failed in %r: %s", self._name, tool, why)
             raise OutcomeUnknown(f"The MCP server failed. {UNKNOWN}") from None
 
     async def _all_pages(self, client: mcp.Client) -> list[types.Tool]:
@@ -114,7 +135,7 @@ class Session:
                     assert self._open
                     return self._open
         except Exception as error:
-            raise Unreachable(cause(error)) from None
+            raise Unreachable(self._cause(error)) from None
 
     async def _hold(self, task_status: TaskStatus[OpenClient]) -> None:
         """Keep a client open until it is over. The SDK has it closed by the task that opened it."""
@@ -129,9 +150,13 @@ class Session:
         except Exception as error:
             if opened is None:
                 raise
-            logger.warning("The session with MCP server %r broke: %s", self._name, cause(error))
+            why = self._cause(error)
+            logger.warning("The session with MCP server %r broke: %s", self._name, why)
         finally:
             over.set()
+
+    def _cause(self, error: BaseException) -> str:
+        return without_secrets(cause(error), self._headers)
 
 
 def _never_sent(error: Exception) -> bool:

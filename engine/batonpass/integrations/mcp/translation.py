@@ -1,5 +1,6 @@
 """From MCP's names and results to those that a model is given."""
 
+import base64
 import hashlib
 import re
 
@@ -7,6 +8,12 @@ from mcp import types
 from pydantic_core import from_json, to_json
 
 from batonpass.core.errors import ToolError
+from batonpass.core.log.records import Attachment
+from batonpass.core.text import MAX_ATTACHMENTS
+from batonpass.integrations.headers import Headers, without_secrets
+from batonpass.runtime.tool_results import Converted, convert
+
+IMAGE_TYPE = re.compile(r"image/[a-z0-9.+-]+")
 
 
 def name_for_models(name: str) -> str:
@@ -17,15 +24,41 @@ def name_for_models(name: str) -> str:
     return f"{plain[:55]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
-def text_of(result: types.CallToolResult) -> str:
-    """The result as text. Raises `ToolError` with that text if the server marked it an error."""
-    parts = [_part(block) for block in result.content]
+def read_result(result: types.CallToolResult, headers: Headers) -> str | Converted:
+    """The result's text and images. Raises `ToolError` if the server marked it an error."""
+    parts, images, room = [], list[Attachment](), MAX_ATTACHMENTS
+    for block in result.content:
+        image = None if result.is_error else _image(block, f"image-{len(images) + 1}")
+        if image and len(image.url) <= room:
+            room -= len(image.url)
+            images.append(image)
+            parts.append(convert(image).text)
+        else:
+            parts.append(_part(block))
     texts = [block.text for block in result.content if isinstance(block, types.TextContent)]
     if result.structured_content is not None and not _repeats(texts, result.structured_content):
         parts.append(to_json(result.structured_content).decode())
+    text = "\n".join(parts)
     if result.is_error:
-        raise ToolError("\n".join(parts))
-    return "\n".join(parts)
+        raise ToolError(without_secrets(text, headers))
+    return Converted(text, tuple(images)) if images else text
+
+
+def _image(block: types.ContentBlock, name: str) -> Attachment | None:
+    """The image in `block`. One that is not valid base64 would spoil every later request."""
+    match block:
+        case types.ImageContent(data=encoded, mime_type=kind):
+            pass
+        case types.EmbeddedResource(resource=types.BlobResourceContents() as resource):
+            encoded, kind = resource.blob, resource.mime_type or ""
+        case _:
+            return None
+    try:
+        data = base64.b64decode("".join(encoded.split()), validate=True)
+    except ValueError:
+        return None
+    is_image = data and IMAGE_TYPE.fullmatch(kind.lower())
+    return Attachment.from_bytes(data, kind.lower(), name) if is_image else None
 
 
 def _repeats(texts: list[str], structured: object) -> bool:
