@@ -23,7 +23,7 @@ MODULES = [
     ),
     *(f"batonpass.testing.{name}" for name in ("strategies", "stores")),
     *(f"batonpass.models.{name}" for name in ("errors", "profiles", "intent")),
-    *(f"batonpass.integrations.{name}" for name in ("mcp", "otel", "temporal")),
+    *(f"batonpass.integrations.{name}" for name in ("a2a", "mcp", "otel", "temporal")),
 ]
 
 

@@ -1,0 +1,107 @@
+"""A step that gives its task to another service's agent."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+from a2a import types
+from a2a.types import TaskState
+from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH
+
+from batonpass.core.errors import TeamError, ToolError
+from batonpass.core.team.steps import CodeStep, Question, step
+from batonpass.core.team.tool_context import ToolContext, is_answered, memo_of
+from batonpass.core.team.tools import TOOL_NAME
+from batonpass.integrations.a2a.exchange import Rejected, exchange
+from batonpass.integrations.a2a.translation import answer_in, text_of
+from batonpass.integrations.headers import (
+    Headers,
+    HeadersFunction,
+    headers_for,
+    mistake_in,
+    without_secrets,
+)
+
+FAILURES = {
+    TaskState.TASK_STATE_FAILED: "The remote task failed.",
+    TaskState.TASK_STATE_CANCELED: "The remote task was cancelled.",
+    TaskState.TASK_STATE_REJECTED: "The remote agent declined the task.",
+    TaskState.TASK_STATE_AUTH_REQUIRED: "The remote agent needs credentials that it was not given.",
+}
+
+
+class RemoteAgent(CodeStep):
+    """An agent that another service offers over A2A. It can stand wherever a step can.
+
+    It is sent only its task or, with none, the user's message. Building it needs no network.
+
+    Args:
+        url: The service's address, under which its agent card lies. No other host is called.
+        name: Its name as a member and, for rules, as a tool.
+        description: What it is for, as told to the agents that can transfer to it.
+        headers: Sent with every request: a dict, or a function of `ctx`, sync or async.
+        timeout: Seconds after which a call fails, with its outcome unknown.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        name: str,
+        description: str | None = None,
+        headers: Headers | HeadersFunction | None = None,
+        timeout: float | None = 300,
+    ) -> None:
+        if mistake := _mistake_in_address(url) or mistake_in(headers):
+            raise TeamError(f"RemoteAgent {name!r}: {mistake}")
+        if not (isinstance(name, str) and TOOL_NAME.fullmatch(name)):
+            raise TeamError(f"RemoteAgent {name!r}: name takes 1 to 64 letters, digits, _ or -.")
+        self._url, self._headers = url.removesuffix(AGENT_CARD_WELL_KNOWN_PATH), headers
+        about = "An agent on another service." if description is None else description
+        call = step(name=name, description=about, timeout=timeout)(self._call).tool
+        super().__init__(name, description=about, tools=[call], asks_user=True, foreign=True)
+
+    async def _call(self, ctx: ToolContext[Any]) -> str | Question:
+        memo, headers = memo_of(ctx), await headers_for(self._headers, ctx)
+        try:
+            reply = await exchange(self._url, headers, _message(ctx))
+        except Rejected:
+            # If the server has dropped the context, keeping it would fail every later call too.
+            memo["context"] = ""
+            raise
+        memo["context"] = reply.context_id or memo.get("context", "")
+        if isinstance(reply, types.Message):
+            return text_of(reply)
+        memo["task"] = reply.id
+        state, said = reply.status.state, text_of(reply.status.message)
+        if state == TaskState.TASK_STATE_COMPLETED:
+            return answer_in(reply)
+        if state == TaskState.TASK_STATE_INPUT_REQUIRED:
+            return Question(said or answer_in(reply) or "Could you say more about what you need?")
+        failure = FAILURES.get(state, "The remote task is in an unknown state.")
+        raise ToolError(f"{failure} {without_secrets(said, headers)}".strip())
+
+
+def _message(ctx: ToolContext[Any]) -> types.Message:
+    """The user's answer for the task that asked, or else the opening of a new task."""
+    memo, answers = memo_of(ctx), is_answered(ctx)
+    return types.Message(
+        role=types.Role.ROLE_USER,
+        message_id=ctx.idempotency_key,
+        context_id=memo.get("context"),
+        task_id=memo.get("task") if answers else None,
+        parts=[types.Part(text=ctx.user_text if answers else ctx.task or ctx.user_text)],
+    )
+
+
+def _mistake_in_address(url: object) -> str | None:
+    try:
+        parts = urlsplit(str(url))
+        # Reading the port raises if it is no number.
+        is_web = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        is_web = False
+    if not (isinstance(url, str) and is_web):
+        return "url must be an http:// or https:// address."
+    if parts.username or parts.password or parts.query or parts.fragment:
+        return "url cannot hold a login, a query or a fragment. Pass credentials in headers=."
+    return None
