@@ -113,7 +113,7 @@ class Transcript:
         self._step_errors: dict[int, str] = {}  # by frame
 
     def add(self, event: ev.Event) -> None:
-        if event.turn == self._blocked_turn:
+        if event.type == "model_called" or event.turn == self._blocked_turn:
             return
         info = self.frames.get(event.frame, NOWHERE)
         said: tuple[Message, ...]

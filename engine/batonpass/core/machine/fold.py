@@ -1,6 +1,6 @@
 """How each event changes the state. An event that breaks ownership is a `StoreError`."""
 
-from typing import Any, assert_never, cast
+from typing import Any, assert_never
 
 from batonpass.core.errors import StoreError
 from batonpass.core.log import events as ev
@@ -36,15 +36,9 @@ def apply(state: State, *events: ev.Event, rules: RuleSet = NO_RULES) -> State:
     return state
 
 
-def fold(state: State, event: ev.Event, rules: RuleSet = NO_RULES) -> None:
-    """Change `state` by one event. A live turn and a reload both come through here."""
-    observe(state, event, rules)
-    _move_control(state, event)
-
-
 def observe(state: State, event: ev.Event, rules: RuleSet) -> None:
     """The half of `fold` that rules depend on. `audit` uses it alone, on any part of a log."""
-    if type(event) in WRITING_TYPES and (writes := cast(ev.WritingEvent, event).writes):
+    if type(event) in WRITING_TYPES and (writes := event.writes):  # type: ignore[union-attr]
         state.data = after_writes(state.data, writes)
     if event.turn != state.turn:
         state.blocked = event.type == "user_message" and event.blocked
@@ -52,7 +46,9 @@ def observe(state: State, event: ev.Event, rules: RuleSet) -> None:
         state.rules = rules.follow(state.rules, event)
 
 
-def _move_control(state: State, event: ev.Event) -> None:
+def fold(state: State, event: ev.Event, rules: RuleSet = NO_RULES) -> None:
+    """Change `state` by one event. A live turn and a reload both come through here."""
+    observe(state, event, rules)
     running = state.status == "running"
     seq, turn, at = event.seq, event.turn, event.at
     if seq != state.seq + 1 or turn != state.turn + (not running):

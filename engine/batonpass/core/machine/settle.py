@@ -33,6 +33,8 @@ def settle(draft: Draft) -> None:
             if not pending(state):
                 draft.end_turn("stopped" if draft.limit else "paused", draft.limit)
             return
+        if len(state.frames) == 1 and frame.model_call_seq and not state.closing:
+            return  # Another round would only find that the one frame waits.
 
 
 def _advance(draft: Draft, frame: Frame) -> None:

@@ -90,11 +90,13 @@ def restore(tool: Tool[..., Any], call: Call) -> dict[str, Any]:
 
 def same(one: Any, other: Any) -> bool:
     """Whether two JSON values are equal. Unlike `==`, this tells 1 from True."""
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(same(one[key], other[key]) for key in one)
-    if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(same, one, other))
-    return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
+    if one != other:
+        return False
+    if isinstance(one, dict):
+        return all(map(same, one.values(), map(other.get, one)))
+    if isinstance(one, list):
+        return all(map(same, one, other))
+    return isinstance(one, bool) == isinstance(other, bool)
 
 
 def _listed_defaults(tool: Tool[..., Any]) -> dict[str, Any]:
