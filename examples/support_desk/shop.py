@@ -12,8 +12,6 @@ SETUP = """
 CREATE TABLE IF NOT EXISTS orders (
     id TEXT PRIMARY KEY, email TEXT, item TEXT, cents INTEGER, parcel TEXT);
 CREATE TABLE IF NOT EXISTS refunds (key TEXT PRIMARY KEY, order_id TEXT, cents INTEGER);
-CREATE TABLE IF NOT EXISTS verified (
-    conversation TEXT, email TEXT, PRIMARY KEY (conversation, email));
 INSERT OR IGNORE INTO orders VALUES
     ('1042', 'home@example.com', 'kettle', 3990, 'delivered on Monday'),
     ('1043', 'home@example.com', 'desk lamp', 2450, 'in transit, due on Friday'),
@@ -30,7 +28,6 @@ class Shop:
         # Plain tools run in threads, and the calls of one reply run at once.
         self._lock = threading.Lock()
         self._db = sqlite3.connect(path, check_same_thread=False)
-        self._forgets = path == ":memory:"
         self._db.row_factory = sqlite3.Row
         self._db.executescript(SETUP)
         weakref.finalize(self, self._db.close)
@@ -44,25 +41,15 @@ class Shop:
         with self._order(order_id) as order:
             return {"item": order["item"], "status": order["parcel"]}
 
-    def verify(self, conversation: str, order_id: str, email: str) -> None:
+    def email(self, order_id: str) -> str:
         with self._order(order_id) as order:
-            if email.strip().lower() != order["email"]:
-                raise ToolError(f"That email address is not the one on order {order['id']}.")
-            row = (conversation, order["email"])
-            self._db.execute("INSERT OR IGNORE INTO verified VALUES (?, ?)", row)
+            return str(order["email"])
 
-    def refund(self, conversation: str, order_id: str, amount: float, key: str) -> None:
+    def refund(self, order_id: str, amount: float, key: str) -> None:
         """Pay `amount` back. A `key` that has been used pays nothing more."""
         with self._order(order_id) as order:
             if self._db.execute("SELECT 1 FROM refunds WHERE key = ?", (key,)).fetchone():
                 return
-            query = "SELECT email FROM verified WHERE conversation = ?"
-            verified = [email for (email,) in self._db.execute(query, (conversation,))]
-            # For the demo only: a shop in memory is blank when a later process approves a refund,
-            # and must then trust the team's rule that somebody was verified.
-            forgotten = self._forgets and not verified
-            if order["email"] not in verified and not forgotten:
-                raise ToolError(f"Order {order['id']} is not a verified customer's.")
             cents, left = round(amount * 100), order["cents"] - order["refunded"]
             if not 0 < cents <= left:
                 raise ToolError(

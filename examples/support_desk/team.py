@@ -8,36 +8,51 @@ batonpass chat examples/support_desk/team.py:supervisor --model NAME
 import os
 from functools import lru_cache
 
+from pydantic import BaseModel
 from shop import Shop
 from stand_in import stand_in
 
-from batonpass import Agent, FunctionModel, Human, Pattern, Runner, ToolContext, tool
+from batonpass import Agent, FunctionModel, Human, Pattern, Runner, ToolContext, ToolError, tool
 from batonpass.rules import only_after
 from batonpass_patterns import Handoff, Router, Supervisor
 
 
+class Customer(BaseModel):
+    """What the desk remembers of a conversation. It is in the log, so it survives a restart."""
+
+    verified_emails: set[str] = set()
+
+
+Context = ToolContext[Shop, Customer]
+
+
 @tool(idempotent=True)
-def verify_identity(ctx: ToolContext[Shop], order_id: str, email: str) -> dict[str, bool]:
+def verify_identity(ctx: Context, order_id: str, email: str) -> dict[str, bool]:
     """Check that the customer knows the email address that an order was placed with."""
-    ctx.deps.verify(ctx.conversation, order_id, email)
+    on_order = ctx.deps.email(order_id)
+    if email.strip().lower() != on_order:
+        raise ToolError(f"That email address is not the one on order {order_id}.")
+    ctx.add(verified_emails={on_order})
     return {"verified": True}
 
 
 @tool(idempotent=True)
-def look_up_order(ctx: ToolContext[Shop], order_id: str) -> dict[str, str | float]:
+def look_up_order(ctx: Context, order_id: str) -> dict[str, str | float]:
     """An order's item, and the dollars paid and refunded so far."""
     return ctx.deps.invoice(order_id)
 
 
 @tool(approval=lambda amount, **_: amount > 100, idempotent=True)
-def issue_refund(ctx: ToolContext[Shop], order_id: str, amount: float) -> dict[str, float]:
+def issue_refund(ctx: Context, order_id: str, amount: float) -> dict[str, float]:
     """Refund `amount` dollars of an order to its original payment method."""
-    ctx.deps.refund(ctx.conversation, order_id, amount, key=ctx.idempotency_key)
+    if ctx.deps.email(order_id) not in ctx.data.verified_emails:
+        raise ToolError(f"Order {order_id} is not a verified customer's.")
+    ctx.deps.refund(order_id, amount, key=ctx.idempotency_key)
     return {"refunded": amount}
 
 
 @tool(idempotent=True)
-def track_parcel(ctx: ToolContext[Shop], order_id: str) -> dict[str, str]:
+def track_parcel(ctx: Context, order_id: str) -> dict[str, str]:
     """Where an order's parcel is, and when it is due."""
     return ctx.deps.parcel(order_id)
 
@@ -85,6 +100,7 @@ def desk(pattern: Pattern) -> Runner:
         pattern,
         model=FunctionModel(stand_in, name="rule-based"),  # --model replaces this.
         rules=rules,
+        data=Customer,
         deps_factory=lambda conversation: shared or shop_for(conversation),
     )
 

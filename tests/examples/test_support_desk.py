@@ -6,7 +6,7 @@ from uuid import uuid4
 
 import pytest
 
-from batonpass import Agent, Approve, GiveBack, Reject, ToolError, call, say, transfer
+from batonpass import Agent, Approve, GiveBack, Reject, call, say, transfer
 from batonpass.cli.importing import load_object
 from batonpass.cli.loading import load_runner
 from batonpass.testing import ScriptedModel
@@ -189,13 +189,42 @@ def test_a_hasty_model_cannot_refund_unverified_or_somebody_elses_order():
     assert statuses == ["refused", "ok", "error", "error", "error", "error"]
 
 
-def test_a_shop_file_refuses_an_unverified_refund_without_the_teams_rule(tmp_path):
-    shop = load_object(DESK, "Shop")(str(tmp_path / "shop.db"))
-    shop.verify("another", "1042", HOME)
-    with pytest.raises(ToolError, match="not a verified customer's"):
-        shop.refund("this", "1042", 1, key="k")
-    shop.refund("another", "1042", 1, key="k")
+def billing_does(*calls):
+    return ScriptedModel({"billing": [*calls, say("Done.")]})
+
+
+def results(turn):
+    return [event.result for event in turn.events if event.type == "tool_finished"]
+
+
+def test_a_verification_counts_only_in_its_conversation_even_without_the_teams_rule():
+    shop = load_object(DESK, "Shop")()
+    alone = {"team": load_object(DESK, "billing"), "rules": [], "deps_factory": lambda id: shop}
+    verify = call("verify_identity", order_id="1042", email=HOME)
+    refund = call("issue_refund", order_id="1042", amount=1)
+
+    conversation("team", model=billing_does(verify, refund), **alone)("Pay me")
+    other = conversation("team", model=billing_does(refund), **alone)("Pay me too")
+    assert results(other) == ["Order 1042 is not a verified customer's."]
     assert shop.invoice("1042")["refunded"] == 1
+
+
+@pytest.mark.parametrize(
+    ("order", "result"),
+    [("1044", '{"refunded":150.0}'), ("1051", "Order 1051 is not a verified customer's.")],
+)
+def test_a_restart_remembers_whose_orders_may_be_refunded(order, result, tmp_path):
+    def start(model):
+        """A runner that shares nothing with an earlier one but the file of conversations."""
+        shop = load_object(DESK, "Shop")()
+        runner = load_runner(DESK, db=str(tmp_path / "desk.db"))
+        runner = runner.replace(team=load_object(DESK, "billing"), model=model)
+        return partial(runner.run_sync, conversation="c", deps=shop)
+
+    verify = call("verify_identity", order_id="1042", email=HOME)
+    paused = start(billing_does(verify, call("issue_refund", order_id=order, amount=150)))("Pay me")
+    approved = start(billing_does())(Approve(paused.approvals[0].id))
+    assert (results(approved), approved.data.verified_emails) == ([result], {HOME})
 
 
 def test_the_same_rules_play_members_as_tools_and_a_single_agent():
