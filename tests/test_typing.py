@@ -7,15 +7,18 @@ import pytest
 CACHE = Path(__file__).parent.parent / ".mypy_cache"  # Reading the dependencies takes a minute.
 USER_FILE = """
 from dataclasses import dataclass
-from typing import assert_type
+from typing import Any, assert_type
+
+from pydantic import BaseModel
 
 from batonpass import (
     Agent, Approve, Event, Finding, FunctionModel, Hooks, Human, Member, Reply, Request, Runner,
-    TextDelta, ToolContext, Transferred, TurnEnded, call, say, tool, transfer,
+    Answer, Send, TextDelta, ToolContext, ToolProgress, Transferred, TurnEnded, call, say, step,
+    tool, transfer,
 )
 from batonpass.rules import Broken, Rule, only_after
 from batonpass.testing import ScriptedModel, check
-from batonpass_patterns import Handoff, Loop, Supervisor
+from batonpass_patterns import Handoff, Loop, Map, Router, Sequential, Supervisor
 
 
 @dataclass
@@ -25,6 +28,7 @@ class Shop:
 
 @tool(approval=lambda amount: amount > 100)
 async def refund(ctx: ToolContext[Shop], amount: float) -> str:
+    assert_type(ctx.data, Any)
     return assert_type(ctx.deps, Shop).name
 
 
@@ -58,6 +62,51 @@ runner = Runner(team, model=FunctionModel(reply), rules=rules, hooks=[Guard()])
 assert_type(check(runner.replace(model=ScriptedModel({"a": [say("x"), "y"]}))).ok, bool)
 
 
+class Trip(BaseModel):
+    seat: str | None = None
+    notes: list[str] = []
+
+
+def is_seated(ctx: ToolContext[Shop, Trip]) -> bool:
+    return ctx.data.seat is not None
+
+
+@tool(enabled=is_seated, approval=is_seated, approver="user", final=True)
+def change_seat(ctx: ToolContext[Shop, Trip], seat: str) -> str:
+    assert_type(ctx.data, Trip)
+    assert_type(ctx.data.seat, str | None)
+    ctx.set(seat=seat)
+    ctx.add(notes=[seat])
+    ctx.progress({"seat": seat})
+    return instructions(ctx)  # A function that asks only for the deps takes this context too.
+
+
+class Screen(Hooks):
+    def before_turn(self, ctx: ToolContext[Shop, Trip], text: str) -> Reply | None:
+        return say("Full.") if assert_type(ctx.data.notes, list[str]) else None
+
+
+def notes(ctx: ToolContext[Shop, Trip]) -> list[str]:
+    return ctx.data.notes
+
+
+@step
+async def count(ctx: ToolContext[Shop]) -> int:
+    return len(ctx.previous.text if ctx.previous else ctx.user_text)
+
+
+@step(transfers=["seats"], idempotent=True)
+def route() -> Reply:
+    return transfer("seats")
+
+
+seats = Agent("seats", tools=[change_seat], output=list[str], output_to="notes", hooks=[Screen()])
+counting = Map(notes, count, over=lambda outcome: outcome.output[:3], concurrency=2)
+flow = Sequential([counting, Member(notes), Router(route, [seats, notes]), Map(seats, notes)])
+Runner(notes, data=Trip).run_sync(Send("hi", data={"seat": "9B"}))
+Runner(flow, data=Trip).run_sync(Answer("id", {"city": "Oslo"}))
+
+
 async def main() -> None:
     assert_type(await refund(ToolContext(Shop("x")), 1.0), str)
     result = await runner.run("hi", deps=Shop("x"))
@@ -70,6 +119,8 @@ async def main() -> None:
                     assert_type(source, str)
                 case TextDelta(text=text, to_user=True):
                     assert_type(text, str)
+                case ToolProgress():
+                    assert_type(event.tool, str)
                 case TurnEnded():
                     assert_type(event.owner, str)
                 case _:
