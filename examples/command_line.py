@@ -2,8 +2,13 @@
 
 import argparse
 import sys
+from contextlib import aclosing
 
-from batonpass import BatonpassError, OpenAIModel, Runner
+import anyio
+
+from batonpass import BatonpassError, OpenAIModel, RunFailed, Runner, ToolProgress
+
+PROVIDERS = ("anthropic:", "google:", "bedrock:")
 
 
 def arguments(about: str | None, *sample: str) -> argparse.ArgumentParser:
@@ -15,23 +20,36 @@ def arguments(about: str | None, *sample: str) -> argparse.ArgumentParser:
 
 
 def talk(runner: Runner, options: argparse.Namespace) -> None:
-    """Send each message to one conversation, and print the reply and the path of control."""
+    """Send each message to one conversation, and print progress, the reply and the path taken."""
     try:
-        if options.model:
+        if options.model and options.model.startswith(PROVIDERS) and not options.base_url:
+            runner = runner.replace(model=options.model)
+        elif options.model:
             runner = runner.replace(model=OpenAIModel(options.model, base_url=options.base_url))
         elif options.base_url:
             sys.exit("error: --base-url needs --model NAME.")
         else:
             print("(Offline: a few rules stand in for the model. The tools really run.)")
-        conversation = None
-        for text in options.text:
+        anyio.run(_play, runner, options.text)
+    except BatonpassError as error:
+        sys.exit(f"error: {printable(str(error))}")
+
+
+async def _play(runner: Runner, texts: list[str]) -> None:
+    conversation = None
+    async with aclosing(runner):
+        for text in texts:
             show(f"\nuser: {text}")
-            result = runner.run_sync(text, conversation=conversation)
+            async with runner.stream(text, conversation=conversation) as events:
+                async for event in events:
+                    if isinstance(event, ToolProgress):
+                        show(f"  {event.tool}: {event.value}")
+            result = events.result
+            if result.status == "failed":
+                raise RunFailed(result)
             conversation = result.conversation
             show(f"{result.replied_by or result.status}: {result.reply or result.reason}")
             show(f"[{result.trace}; model calls: {result.usage.model_calls}]")
-    except BatonpassError as error:
-        sys.exit(f"error: {printable(str(error))}")
 
 
 def show(text: str) -> None:

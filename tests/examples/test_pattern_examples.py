@@ -74,17 +74,6 @@ def folder(tmp_path, monkeypatch):
     return tmp_path / "out"
 
 
-@pytest.fixture
-def script(monkeypatch, capsys):
-    def run(name, *arguments):
-        monkeypatch.syspath_prepend(EXAMPLES)
-        monkeypatch.setattr(sys, "argv", [name, *arguments])
-        runpy.run_path(str(EXAMPLES / f"{name}.py"), run_name="__main__")
-        return capsys.readouterr().out
-
-    return run
-
-
 def load(name):
     return runpy.run_path(str(EXAMPLES / f"{name}.py"))
 
