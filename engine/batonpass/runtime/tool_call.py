@@ -117,6 +117,8 @@ async def _run(
             raise
         logger.exception("Tool %r of %r failed.", call.name, frame.agent)
         report.status, report.result = "error", "The tool failed."
+        if frame.position.step and isinstance(error, Exception):
+            turn.cause = error  # No model can recover from it, so it may be why the turn fails.
     finally:
         changes = take_changes(ctx) if ctx else ()
         if ctx and memo_of(ctx):

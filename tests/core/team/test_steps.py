@@ -18,6 +18,7 @@ from batonpass import (
     Reject,
     Reply,
     Resume,
+    RunFailed,
     Runner,
     TakeOver,
     TeamError,
@@ -156,6 +157,13 @@ def test_a_lead_is_told_a_steps_tool_error_but_not_its_exception():
     assert "No such card." in play.results("a")[0] and "secret" not in play.text("a")
 
 
+def test_a_steps_exception_is_the_cause_of_the_failed_turn():
+    error = KeyError("card")
+    with pytest.raises(RunFailed) as failed:
+        Runner(counted(result=error)[0]).run_sync("Pay")
+    assert failed.value.__cause__ is error
+
+
 def test_rules_hooks_and_approvals_treat_a_step_as_a_tool():
     class Never(Hooks):
         def before_tool(self, ctx, tool, arguments):
@@ -260,6 +268,8 @@ def test_one_function_may_stand_in_two_places():
         (lambda: step(name="x")(lambda order: ""), "takes only ctx"),
         (lambda: Sequential([lambda: ""]), "name"),
         (lambda: Sequential([tool(name="x")(lambda: "")]), "already a tool"),
+        (lambda: Agent("a", tools=[counted()[0]]), "'charge' is an agent or a step"),
+        (lambda: Agent("a", tools=[B]), "'b' is an agent or a step"),
         (lambda: Sequential([Agent]), "cannot be a member"),
         (lambda: Runner(counted(transfers=["nobody"])[0]), "neither a target"),
     ],

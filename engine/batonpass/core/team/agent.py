@@ -71,6 +71,11 @@ class Agent(Drawable):
         if isinstance(self.hooks, Hooks):
             object.__setattr__(self, "hooks", (self.hooks,))
         for function in self.tools:
+            if isinstance(function, Agent):
+                self._refuse(
+                    f"{function.name!r} is an agent or a step, not a tool. Make it a member of "
+                    'Supervisor(mode="tool"), or for a function use @tool in place of @step.'
+                )
             made = function if isinstance(function, Tool) else tool(function)
             if made.name in self._tools:
                 self._refuse(f"two tools are named {made.name!r}. Rename one with tool(name=...).")
