@@ -89,3 +89,17 @@ def test_only_a_whole_proof_exits_0(batonpass, options, code, words):
 def test_typo_in_a_rule_is_an_error(batonpass):
     ran = batonpass("check", write_team(TEAM + RULES.replace("refund", "refnd")))
     assert ran.code == 2 and "Did you mean 'refund'?" in ran.error
+
+
+def test_dead_end_is_a_story_and_its_test_fails_until_it_is_fixed(batonpass):
+    stranding = "team = Handoff(Agent('lead'), [billing, Agent('faq')], edges=%s)\n"
+    team = write_team(TEAM + stranding % {"lead": ["billing", "faq"]})
+    options = ("check", team, "--stays-possible", "refund")
+    ran = batonpass(*options, "--test", "test_flaw.py")
+    assert ran.code == 1 and ran.out.startswith("Dead end for refund:")
+    assert "  2. lead hands over to faq.\n" in ran.out
+    assert "faq" in json.loads(batonpass(*options, "--json").out)["dead_ends"]["refund"]["story"]
+    command = [sys.executable, "-B", "-m", "pytest", "-q", "--disable-plugin-autoload"]
+    assert "AssertionError" in subprocess.run(command, capture_output=True, text=True).stdout
+    write_team(TEAM + stranding % {"lead": ["billing", "faq"], "faq": ["lead"]})
+    assert "1 passed" in subprocess.run(command, capture_output=True, text=True).stdout

@@ -228,7 +228,8 @@ class Proof:
         on_paper = [_outline(event) for played in history for event in played.events]
         for stepped in self._replays(history):
             if [_outline(event) for event in stepped.events] == on_paper:
-                story = counterexample_of(stepped.history, Violation(rule, stepped.events[-1], why))
+                stranded = Violation(rule, stepped.events[-1], why)
+                story = counterexample_of(stepped.history, stranded, dead_end=True)
                 arguments = "" if rule in self._debts else f", stays_possible=[{name!r}]"
                 assertion = f"{name!r} not in check(runner, rules{arguments}).dead_ends"
                 self.dead_ends.setdefault(name, replace(story, assertion=assertion))

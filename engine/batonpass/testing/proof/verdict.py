@@ -105,4 +105,5 @@ class Report:
         if not self.rules and not kept:
             return f"No rules were watched, so none is proved. The search was exhaustive ({scope})."
         claims = (f"  {claim}" for claim in (*self.rules, *kept))
-        return "\n".join([f"Proved for every model ({scope}):", *claims])
+        proved = "The rest is proved" if self.dead_ends else "Proved"
+        return "\n".join([f"{proved} for every model ({scope}):", *claims])

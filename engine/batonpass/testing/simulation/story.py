@@ -93,16 +93,23 @@ class Counterexample:
 
 
 def counterexample_of(
-    history: Sequence[PlayedStep], violation: Violation, arguments: bool = False
+    history: Sequence[PlayedStep],
+    violation: Violation,
+    arguments: bool = False,
+    dead_end: bool = False,
 ) -> Counterexample:
-    """The story of `history`, up to the violation. It shows `arguments` where they may matter."""
+    """The story of `history`, up to the violation. It shows `arguments` where they may matter.
+
+    At a `dead_end`, the violation's event is only the last one, and not to blame.
+    """
+    culprit = None if dead_end else violation.event
     steps, script, story = [], dict[str, list[Reply | Exception]](), []
     for step, reply, events in history:
         steps.append(step)
         if reply is not None:
             script.setdefault(step.name, []).append(reply)
         before = [event for event in events if event.seq <= violation.event.seq]
-        if told := "; ".join(_tell(step, before, violation.event, arguments)):
+        if told := "; ".join(_tell(step, before, culprit, arguments)):
             story.append(OUR_OPENING.sub(lambda words: words[0].capitalize(), told) + ".")
         if before and before[-1].seq == violation.event.seq:
             break
@@ -113,7 +120,9 @@ def counterexample_of(
     return Counterexample(violation, tuple(story), tuple(steps), script, log, assertion=assertion)
 
 
-def _tell(step: Step, events: list[ev.Event], culprit: ev.Event, arguments: bool) -> Iterator[str]:
+def _tell(
+    step: Step, events: list[ev.Event], culprit: ev.Event | None, arguments: bool
+) -> Iterator[str]:
     if step.do == "crash":
         yield "the process crashes"
     elif step.do == "expire":
@@ -123,7 +132,7 @@ def _tell(step: Step, events: list[ev.Event], culprit: ev.Event, arguments: bool
             yield f"{describe(event)} with {event.arguments!r}"
         elif words := describe(event):
             yield words
-        elif event.seq == culprit.seq:
+        elif culprit and event.seq == culprit.seq:
             yield f"{event.agent} has a {event.type} event"
         if step.tests and not index:
             yield f"a pattern's test says {', '.join('yes' if t else 'no' for t in step.tests)}"
