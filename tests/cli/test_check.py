@@ -98,7 +98,8 @@ def test_dead_end_is_a_story_and_its_test_fails_until_it_is_fixed(batonpass):
     ran = batonpass(*options, "--test", "test_flaw.py")
     assert ran.code == 1 and ran.out.startswith("Dead end for refund:")
     assert "  2. lead hands over to faq.\n" in ran.out
-    assert "faq" in json.loads(batonpass(*options, "--json").out)["dead_ends"]["refund"]["story"]
+    way = json.loads(batonpass(*options, "--json").out)["dead_ends"]["refund"]
+    assert way["story"] == ["The user writes to lead.", "lead hands over to faq."]
     command = [sys.executable, "-B", "-m", "pytest", "-q", "--disable-plugin-autoload"]
     assert "AssertionError" in subprocess.run(command, capture_output=True, text=True).stdout
     write_team(TEAM + stranding % {"lead": ["billing", "faq"], "faq": ["lead"]})
