@@ -84,7 +84,7 @@ def command(
             progress=lambda states: status.update(f"Searching: {states:,} states"),
         )
 
-    setup = _setup(team, rules or team, test.parent if test else Path())
+    setup = _setup(team, rules, test.parent if test else Path())
     print(json.dumps(_as_json(report, setup), indent=2) if as_json else safe(str(report)))
     if not (report.rules or stays_possible or as_json):
         print("To watch some, set `rules = [...]` in the team's module, or pass --rules FILE.")
@@ -99,10 +99,13 @@ def command(
     raise typer.Exit(0 if report.ok else 1)
 
 
-def _setup(team: str, rules: str, folder: Path) -> str:
+def _setup(team: str, rules: str | None, folder: Path) -> str:
     """Code for a test in `folder` that gets `runner` and `rules` from where this command did."""
     imports, paths = [], []
     for spec, default, alias in (team, "team", "runner"), (rules, "rules", "rules"):
+        if spec is None:
+            imports.append(f"{alias} = []")
+            continue
         source, name = split(spec)
         module = load_module(source)
         file = Path(module.__file__ or source).resolve()
