@@ -7,17 +7,21 @@ it runs the very same instructions both times, then it would do so for any answe
 
 import sys
 from collections.abc import Callable
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
+
+from pydantic import BaseModel
 
 from batonpass.core.team.outcome import Outcome
 
 OPERATORS = (
     "add bool bytes contains delitem eq float format ge getitem gt hash index int iter le len lt "
-    "mod mul ne radd repr reversed rmod rmul setitem str"
+    "mod mul ne radd repr reversed rmod rmul setitem sizeof str"
 )
 # What code may raise and catch without having touched a sealed value.
 HARMLESS = (StopIteration, GeneratorExit, KeyError, IndexError)
+
+Path = list[tuple[CodeType, int, str]]
 
 
 class Read(BaseException):
@@ -28,9 +32,19 @@ def _read(*_: object) -> Any:
     raise Read
 
 
-Sealed: Any = type(
-    "Sealed", (), {f"__{name}__": _read for name in ("getattribute", *OPERATORS.split())}
-)
+_NO_USE = {f"__{name}__": _read for name in ("getattribute", *OPERATORS.split())}
+Sealed: Any = type("Sealed", (), _NO_USE)
+_SealedFields: Any = type("Sealed", (dict,), _NO_USE)
+
+
+def sealed_model(kind: type[BaseModel]) -> BaseModel:
+    """An instance that has no values, so that its class is all that can be learned from it."""
+    model = object.__new__(kind)
+    for slot in BaseModel.__slots__:
+        # A dump walks the fields in C, and would take none for an answer. It fails on this key.
+        value = _SealedFields({0: Sealed()}) if slot == "__dict__" else Sealed()
+        vars(BaseModel)[slot].__set__(model, value)
+    return model
 
 
 class OutcomeWithNoOutput(Outcome):
@@ -47,20 +61,28 @@ def is_blind(seeing: Callable[[], object], blind: Callable[[], object]) -> bool:
         path, raised = _path_of(blind)
         if any(not isinstance(error, HARMLESS) for error in raised):
             return False
-        if path == _path_of(seeing)[0]:
+        if _is_complete(path) and path == _path_of(seeing)[0]:
             return True
     return False
 
 
-def _path_of(work: Callable[[], object]) -> tuple[list[object], list[BaseException]]:
+def _is_complete(path: Path) -> bool:
+    """Whether Python reported instructions for all the code that ran, as not every version does."""
+    recorded = {code for code, _, event in path if event == "opcode"}
+    return bool(recorded) and all(code in recorded for code, _, event in path if event == "line")
+
+
+def _path_of(work: Callable[[], object]) -> tuple[Path, list[BaseException]]:
     """The instructions that `work` runs outside the engine, and all that they raise or catch."""
-    path: list[object] = []
+    path: Path = []
     raised: list[BaseException] = []
     followed: set[FrameType] = set()
 
     def enter(frame: FrameType, event: str, argument: Any) -> Any:
         ours = frame.f_globals.get("__name__", "").startswith("batonpass.")
-        if frame.f_back is here:
+        if frame.f_code is _read.__code__:
+            raised.append(Read())  # A C function may swallow the exception itself.
+        elif frame.f_back is here:
             followed.add(frame)
         elif not ours and frame.f_back in followed:
             followed.add(frame)

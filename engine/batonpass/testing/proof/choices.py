@@ -27,6 +27,8 @@ class Choices:
         """The limits that have been reached."""
         self.guesses = 0
         """How many choices were made that a replay cannot bring about at will."""
+        self.supposed = False
+        """Whether a pattern was shown, or made to do, something that may never happen."""
         self.questions = 0
         """How many questions were put to patterns."""
 
@@ -49,6 +51,11 @@ class Choices:
     def guess(self, width: int) -> int:
         chosen = self._choose(width)
         self.guesses += chosen > 0
+        return chosen
+
+    def suppose(self, width: int) -> int:
+        chosen = self.guess(width)
+        self.supposed |= chosen > 0
         return chosen
 
     def others(self) -> Iterator[Tape]:

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Hashable
+from copy import copy
 from typing import NamedTuple
 
 
@@ -14,6 +15,8 @@ class Move(NamedTuple):
     """The agents that it reaches, and the tools that it starts."""
     helps: bool
     """False for a person's choice of owner, on which no customer can count."""
+    supposed: bool
+    """Whether it rests on a guess about a pattern, and so may never happen."""
 
 
 class Graph:
@@ -27,6 +30,20 @@ class Graph:
         """By rule, the states in which a `before_reply` rule's tool is owed."""
         self._numbers: dict[Hashable, int] = {}
 
+    def without_suppositions(self) -> "Graph":
+        """The same graph, in which no move helps that may never happen."""
+        graph = copy(self)
+        graph.moves = [
+            [move._replace(helps=False) if move.supposed else move for move in moves]
+            for moves in self.moves
+        ]
+        return graph
+
+    def can_always_repeat(self, name: str) -> bool:
+        """Whether `name` can be reached from every state, or else from none."""
+        hopeful = self._hopeful(name)
+        return not hopeful or len(hopeful | self.with_person) == len(self.moves)
+
     def number(self, key: Hashable) -> int:
         number = self._numbers.setdefault(key, len(self.keys))
         if number == len(self.keys):
@@ -36,15 +53,18 @@ class Graph:
 
     def way_to_strand(self, name: str) -> list[Move] | None:
         """The cheapest way, without reaching `name`, to a state from which nothing can reach it."""
-        states = range(len(self.moves))
-        near = {s for s in states if any(m.helps and name in m.reaches for m in self.moves[s])}
-        hopeful = self._leading_to(near)
+        hopeful = self._hopeful(name)
         return self._cheapest(lambda state: state not in hopeful, avoiding=name)
 
     def way_to_unpayable_debt(self, rule: str) -> list[Move] | None:
         owing = self.owing.get(rule, set())
         solvent = self._leading_to(set(range(len(self.moves))) - owing)
         return self._cheapest(lambda state: state not in solvent)
+
+    def _hopeful(self, name: str) -> set[int]:
+        states = range(len(self.moves))
+        near = {s for s in states if any(m.helps and name in m.reaches for m in self.moves[s])}
+        return self._leading_to(near)
 
     def _leading_to(self, goals: set[int]) -> set[int]:
         """The states from which some conversation gets to one of `goals`."""

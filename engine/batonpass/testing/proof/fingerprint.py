@@ -99,6 +99,8 @@ class Fingerprints:
         return ending.status, ending.author, ending.action, chosen
 
     def _returns(self, frame: Frame, frames: list[Frame]) -> Hashable:
+        for returned in frame.returns:
+            self._patterns.note_return(returned, delegated=not frame.position.branches)
         unread = frame.returns[len(frame.returns) - frame.unread :]
         found: list[Any] = []
         if self._plan.exact:

@@ -1,7 +1,7 @@
 """Every input that the runtime could give to `decide` in a state."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple
 
@@ -99,9 +99,14 @@ class Options:
             return []
         in_any_order = {"", *self._team.steps, *self._plan.ordered}
         tools = [effect for effect in effects if _tool_of(state, effect) not in in_any_order]
-        return (
-            tools or [e for e in effects if not e.call and "empty" in state.frames[e.frame].retries]
-        )[:1]
+        return (tools or [e for e in effects if self._after_empty_reply(state, e)])[:1]
+
+    def _after_empty_reply(self, state: State, effect: fx.Effect) -> bool:
+        frame = state.frames[effect.frame]
+        if effect.call or "empty" not in frame.retries:
+            return False
+        # A final tool's empty result is a success, which another branch may be waiting for.
+        return not any(tool.final for tool in self._team.tools_of(frame.agent).values())
 
     def _first(self, state: State, effects: list[fx.Effect]) -> list[fx.Effect]:
         """Some effects that may as well end before the others, since no rule can tell."""
@@ -130,7 +135,9 @@ class Options:
                 step = Step("approve", approval.tool, nth=nth)
                 if approval.external:
                     for returned, cost in self._answers_to(frame, frame.calls[call].call):
-                        yield Option(fx.CallAnswered(approval.id, returned), step, cost)
+                        yield Option(
+                            fx.CallAnswered(approval.id, returned), _giving(returned, step), cost
+                        )
                 else:
                     yield Option(Approve(approval.id), step)
                 yield Option(Reject(approval.id), Step("reject", approval.tool, nth=nth))
@@ -196,12 +203,12 @@ class Options:
         taken = tool.spec.parameters.get("properties", ())
         returned = [key for key in self._plan.keys.get(call.name, ()) if key not in taken]
         finals: list[FinalAnswer | None] = [FinalAnswer() if tool.final else None]
-        if tool.final and not self._plan.plain:
-            finals += [
-                FinalAnswer(text=""),
-                FinalAnswer(fault="invalid"),
-                FinalAnswer(fault="refused"),
-            ]
+        if tool.final:  # The agent goes on after a result that is no answer.
+            hooked = bool(self._config.hooks_of(agent).after_model)
+            typed = self._team.agents[agent].output is not None
+            finals.append(FinalAnswer(text=""))
+            finals += [FinalAnswer(fault="invalid")] * (typed or hooked)
+            finals += [FinalAnswer(fault="refused")] * hooked
         for marks, final in product(ways_to_mark(returned, self._plan), finals):
             result = fx.ToolReturned(
                 frame.id, call.id, "ok", text, final=final, original=marks or None
@@ -219,7 +226,7 @@ class Options:
         nth = _rank(state, name, call.id, "running")
         failure = Step("fail", name, nth=nth)
         for returned, cost in self._successes(frame, call):
-            yield Option(returned, Step("succeed", name, nth=nth), cost)
+            yield Option(returned, _giving(returned, Step("succeed", name, nth=nth)), cost)
         yield Option(fx.ToolReturned(frame.id, call.id, "error", ""), failure, UNUSUAL)
         if not plain:  # It timed out, its result was unreadable, or its writes were dropped.
             yield Option(fx.ToolReturned(frame.id, call.id, "unknown", ""), failure, GUESS)
@@ -246,6 +253,16 @@ class Options:
                 )
                 report = fx.ToolReturned(frame.id, call.id, "transferred", "", moved)
                 yield Option(report, step, GUESS if refused else USUAL + (target in others))
+
+
+def _giving(returned: fx.ToolReturned, step: Step) -> Step:
+    """`step`, with a result that makes a final tool's answer as empty or invalid as `returned`."""
+    if returned.final is None or returned.final == FinalAnswer():
+        return step
+    fault = returned.final.fault
+    if fault == "refused":
+        return replace(step, refused=True)
+    return replace(step, result="?" if fault else " ")
 
 
 def _tool_of(state: State, effect: fx.Effect) -> str:

@@ -19,7 +19,7 @@ from batonpass.testing.auditing import Violation
 from batonpass.testing.proof.choices import Choices
 from batonpass.testing.proof.dead_ends import Graph, Move
 from batonpass.testing.proof.pattern_probe import Endless, PatternProbes
-from batonpass.testing.proof.plan import Plan, plan_for, too_many_items
+from batonpass.testing.proof.plan import Plan, keyed_look_ups, plan_for, too_many_items
 from batonpass.testing.proof.rule_probe import Opaque
 from batonpass.testing.proof.rules import ProofRules
 from batonpass.testing.proof.search import Found, Search
@@ -32,6 +32,7 @@ from batonpass.testing.simulation.story import Counterexample, counterexample_of
 DECISIONS_PER_STATE = 20
 MAX_REPLAYS = 10
 HUNT_DECISIONS = 20_000
+IF_PATTERNS_ALLOW = "only if a pattern makes a move that the search could not confirm"
 
 
 class Settings(NamedTuple):
@@ -63,6 +64,7 @@ class Proof:
         self._patterns = PatternProbes(team, Choices())
         self._debts = {r.name: r.step for r in team.rules if isinstance(r.step, BeforeReply)}
         self._last_search: Search | None = None
+        self._also_tracked: frozenset[str] = frozenset()
         self._forget_findings()
         self.doubts: list[str] = []
         self.dead_ends: dict[str, Counterexample] = {}
@@ -93,7 +95,7 @@ class Proof:
 
     def run(self) -> "Proof":
         try:
-            while not self._all_passes():
+            while not self._all_passes() or self._must_track_more():
                 self._forget_findings()
         except _Cut as cut:
             self.doubts.append(str(cut))
@@ -126,12 +128,28 @@ class Proof:
             return self._rules.opaque == opaque
         return True
 
+    def _must_track_more(self) -> bool:
+        """Whether to begin again with the enforced rules' values told apart.
+
+        While every look-up can be made again, a customer can always start over with one value.
+        Otherwise they may be stranded with look-ups that were about different ones.
+        """
+        graph = self._last_search and self._last_search.graph
+        if not graph or self._also_tracked or self.stopped_short or self._unsound():
+            return False
+        look_ups = keyed_look_ups(self._rules)
+        if not all(map(graph.can_always_repeat, look_ups)):
+            self._also_tracked = frozenset(look_ups.values())
+        return bool(self._also_tracked)
+
     def _unsound(self) -> list[str]:
         return [*self._rules.doubts, *self._patterns.doubts]
 
     def _plan(self, plain: bool) -> Plan:
         team, least = self._config.team, self._settings.least_calls
-        return plan_for(team, self._rules, plain, self._patterns.joins, least)
+        plan = plan_for(team, self._rules, plain, self._patterns.joins, least)
+        tracked = plan.tracked | self._also_tracked
+        return replace(plan, tracked=tracked, surprises=self._patterns.surprises)
 
     def _until_settled(self, plain: bool) -> None:
         done = None
@@ -212,14 +230,19 @@ class Proof:
         search = self._last_search
         if search is None or search.graph is None:
             return
+        certain = search.graph.without_suppositions()
         for name in self._settings.stays_possible:
             if way := search.graph.way_to_strand(name):
                 why = f"from here, no conversation can reach {name}"
                 self._tell_dead_end(search, way, name, f"stays_possible({name})", why)
+            elif certain.way_to_strand(name):
+                self.doubts.append(f"{name} stays possible {IF_PATTERNS_ALLOW}")
         for rule, debt in self._debts.items():
             if way := search.graph.way_to_unpayable_debt(rule):
                 why = f"from here, {' or '.join(debt.owed)} can never succeed, so nobody can reply"
                 self._tell_dead_end(search, way, debt.owed[0], rule, why)
+            elif certain.way_to_unpayable_debt(rule):
+                self.doubts.append(f"{rule} can always be met {IF_PATTERNS_ALLOW}")
 
     def _tell_dead_end(
         self, search: Search, way: list[Move], name: str, rule: str, why: str

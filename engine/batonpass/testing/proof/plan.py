@@ -59,7 +59,7 @@ class Plan:
     keys: Mapping[str, tuple[str, ...]]
     """By tool, the names that rules use for it in `same=`."""
     tracked: frozenset[str]
-    """Those names for which one value is told from the others, because a watched rule needs it."""
+    """Those names for which one value is told from the others."""
     ordered: frozenset[str]
     """The tools whose order of finishing matters."""
     voidable: frozenset[str]
@@ -68,6 +68,8 @@ class Plan:
     """The tools for which a rule may ask for approval."""
     queues: bool
     """Whether a rule may make one call wait for another."""
+    surprises: int = 0
+    """As in `PatternProbes`. A pass in which it grows is repeated."""
     exact: bool = False
     """Such a pass keeps the real limits. It proves nothing, and hunts for what will replay."""
 
@@ -85,6 +87,10 @@ def plan_for(
         calls = max(calls, _states_in_a_reply(reactions))
     facts = [fact for d in enforced if isinstance(d, OnlyIf) for _, fact in d.facts]
     watched = rules.declarations(rules.watched)
+    tracked = {d.same for d in watched if isinstance(d, OnlyAfterSame | AtMost)}
+    if not plain or any(t.final for agent in team.agents for t in team.tools_of(agent).values()):
+        # Calls of one reply that are about the same value take turns, and here that can show.
+        tracked.update(fact.same for fact in facts if fact.keep == "last")
     return Plan(
         plain=plain,
         joins=joins,
@@ -92,9 +98,7 @@ def plan_for(
         items=max([calls, *(n + 1 for _, n in _counted_steps(team, rules) if n < MAX_ITEMS)]),
         noticed=frozenset(noticed),
         keys=keys_by_tool(declared),
-        tracked=frozenset(
-            d.same for d in watched if isinstance(d, OnlyAfterSame | AtMost) and d.same
-        ),
+        tracked=frozenset(filter(None, tracked)),
         ordered=frozenset(
             t for d in declared if isinstance(d, BeforeReply) for t in d.named_tools()
         ),
@@ -121,6 +125,19 @@ def keys_by_tool(declarations: Iterable[Declaration]) -> dict[str, tuple[str, ..
             for tool in tools if same else ():
                 keys.setdefault(tool, {})[same or ""] = None
     return {tool: tuple(names) for tool, names in keys.items()}
+
+
+def keyed_look_ups(rules: ProofRules) -> dict[str, str]:
+    """Each tool whose success an enforced rule wants for the same value, and that `same=`."""
+    found: dict[str, str] = {}
+    for declared in rules.declarations(rules.enforced):
+        if isinstance(declared, OnlyAfterSame):
+            found.update(dict.fromkeys(declared.earlier, declared.same))
+        elif isinstance(declared, OnlyIf):
+            found.update(
+                (t, fact.same) for _, fact in declared.facts if fact.same for t in fact.tools
+            )
+    return found
 
 
 def too_many_items(team: CompiledTeam, rules: ProofRules) -> list[str]:

@@ -7,7 +7,7 @@ from batonpass.core.team.outcome import Outcome
 from batonpass.core.team.pattern import Items, Move, Pattern, Predicate, Visit
 from batonpass.core.team.referee import LimitName, Referee
 from batonpass.core.team.tools import Tool
-from batonpass.testing.proof.pattern_probe import PatternProbes
+from batonpass.testing.proof.pattern_probe import MORE, PatternProbes
 from batonpass.testing.proof.plan import Plan
 from batonpass.testing.simulation.samples import ITEM
 
@@ -46,7 +46,10 @@ class SearchReferee(Referee):
 
     def tasks(self, items: Items, outcome: Outcome) -> list[str]:
         self.fanned_out = True
-        return [ITEM] * self._choices.count_items(self._plan.items)
+        count = self._choices.count_items(self._plan.items)
+        if count == self._plan.items and not self._plan.exact:
+            count += (0, *MORE)[self._choices.suppose(len(MORE) + 1)]
+        return [ITEM] * count
 
     def step_verdict(self, tool: Tool[..., Any]) -> Literal["run", "ask", "refuse"]:
         if self.tool_hooks and self._choices.guess(2):
@@ -55,7 +58,7 @@ class SearchReferee(Referee):
         return "ask" if gated else "run"
 
     def finished(self, pattern: Pattern, visit: Visit, outcome: Outcome) -> Move | None:
-        return self._patterns.finished(pattern, visit, outcome)
+        return self._patterns.finished(pattern, visit, outcome, self._plan.items)
 
     def joined(
         self, pattern: Pattern, visit: Visit, outcomes: Sequence[tuple[str, Outcome]]

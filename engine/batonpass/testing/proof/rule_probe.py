@@ -1,13 +1,14 @@
 """Learns what a user's own rule depends on, by giving it only what the search varies."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any, NoReturn
 
 from batonpass.core.errors import TeamError
 from batonpass.core.log.events import Event
 from batonpass.core.log.withholding import withheld
-from batonpass.core.team.rules import Broken, Monitor, Rule
+from batonpass.core.team.rules import Broken, Monitor, Rule, monitor_of
 
 # The fields whose every value the search tries. Of all others it tries only one.
 SHOWN = (
@@ -51,6 +52,9 @@ class RuleProbe(Monitor):
     def judge(self, state: Any, event: Event, read_data: Callable[[], Any]) -> Broken | None:
         after = self._step(state, event)
         return after if isinstance(after, Broken) else None
+
+    def hears(self, tool: str) -> bool:
+        return monitor_of(self.rule).hears(tool)
 
     def follow(self, state: Any, event: Event) -> Any:
         after = self._step(state, event)
@@ -109,7 +113,10 @@ class RuleProbe(Monitor):
             raise _Read
 
         try:
-            return self._run(state, withheld(event, SHOWN + also, report)), reads
+            after = self._run(state, withheld(event, SHOWN + also, report))
+            with suppress(TypeError):
+                hash(after)  # A state that holds the event depends on all of it.
+            return after, reads
         except _Read:
             return None, reads
 

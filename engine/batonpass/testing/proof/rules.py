@@ -24,9 +24,9 @@ STOPPABLE = {"tool_started", "replied", "acted"}
 def declaration_of(rule: Rule[Any]) -> Declaration | None:
     """What a built-in rule declares, unless `dataclasses.replace` has made it another rule."""
     step = rule.step
-    if isinstance(step, Declaration) and (rule.start, rule.on) == (step.start(), step.events()):
-        return step
-    return None
+    if not isinstance(step, Declaration) or not {*rule.tools} >= {*step.named_tools()}:
+        return None
+    return step if (rule.start, rule.on) == (step.start(), step.events()) else None
 
 
 class ProofRules:
@@ -117,7 +117,7 @@ def _unproved_part(rule: Rule[Any], enforced: Sequence[Rule[Any]]) -> Rule[Any] 
         guard
         for other in enforced
         if (guard := declaration_of(other))
-        and (getattr(guard, "otherwise", "refuse") == "refuse" or other.name == rule.name)
+        and (not _pauses(guard) or (_pauses(promise) and other.name == rule.name))
     ]
     if isinstance(promise, OnlyIf):
         alike = (g for g in guards if isinstance(g, OnlyIf) and _same_condition(g, promise))
@@ -128,6 +128,10 @@ def _unproved_part(rule: Rule[Any], enforced: Sequence[Rule[Any]]) -> Rule[Any] 
         tighter = any(isinstance(g, TotalAtMost) and _is_tighter(g, promise) for g in guards)
         return None if tighter else rule
     return None if promise in guards else rule
+
+
+def _pauses(declared: Declaration) -> bool:
+    return getattr(declared, "otherwise", None) == "approval"
 
 
 def _same_condition(one: OnlyIf, other: OnlyIf) -> bool:

@@ -49,6 +49,7 @@ class Successor(NamedTuple):
     key: Hashable
     after: Node | Violation
     reaches: frozenset[str]
+    supposed: bool
 
 
 class Found(NamedTuple):
@@ -149,7 +150,7 @@ class Search:
                 if isinstance(after, Node):
                     key = after.watched, self._fingerprint(after.state)
                 reaches = frozenset(agents + tools) if self.graph else frozenset()
-                yield Successor(option, tape, cost, key, after, reaches)
+                yield Successor(option, tape, cost, key, after, reaches, self._choices.supposed)
 
     def _take(
         self, node: Node, option: Option, tape: Tape
@@ -193,7 +194,8 @@ class Search:
             if next_one.cost < OVERRIDE and isinstance(next_one.after, Node):
                 step = next_one.option.step
                 helps = not (step.do == "give_back" and step.name)
-                move = Move(graph.number(next_one.key), next_one.cost, next_one.reaches, helps)
+                target = graph.number(next_one.key)
+                move = Move(target, next_one.cost, next_one.reaches, helps, next_one.supposed)
                 graph.moves[number].append(move)
 
     def _retrace(self, path: Path | None) -> list[PlayedStep]:

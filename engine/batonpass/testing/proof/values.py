@@ -52,7 +52,7 @@ class _Values:
                 return played._replace(reply=replace(reply, calls=calls))
             if event.type == "tool_finished" and event.ok and event.tool == step.name:
                 result = self._values(event.tool, marked(event.original), in_arguments=False)
-                text = to_json(result).decode() if result else ""
+                text = to_json(result).decode() if result else step.result
                 return played._replace(step=replace(step, result=text))
         return played
 
