@@ -25,6 +25,9 @@ class Summary(NamedTuple):
     """Whether these events are all of blocked turns, so that an earlier "with_human" holds."""
 
 
+STILL_RUNNING = Summary("running", owner=None, title=None, approval_expires=None)
+
+
 def summarise(events: Sequence[Event]) -> Summary:
     """The summary after `events`, which are a whole log or any later part of one."""
     owner = events[0].agent if events[0].seq == 1 else None

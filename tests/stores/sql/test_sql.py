@@ -10,6 +10,7 @@ import anyio
 import pytest
 
 from batonpass import Agent, FunctionModel, Runner, SQLiteStore, StoreError, UserMessage
+from batonpass.core.log.events import ModelCalled, TurnEnded
 from batonpass.stores.sql import tables
 from batonpass.stores.sql.store import LEASE_SECONDS
 
@@ -145,3 +146,30 @@ def test_numbers_past_the_databases_range_are_harmless(open_store):
 def test_a_time_that_cannot_work_is_refused(option, seconds):
     with pytest.raises(StoreError, match=option):
         SQLiteStore("unused.db", **{option: seconds})
+
+
+def test_an_open_turn_is_listed_and_held_by_its_latest_event(open_store):
+    def event(seq, at):
+        return ModelCalled(seq=seq, turn=1, agent="a", frame=1, at=at)
+
+    def ended(at):
+        return TurnEnded(seq=1, turn=1, agent="a", frame=1, at=at, status="replied", owner="a")
+
+    async def main(store):
+        def hold(id):
+            return store.hold(id, wait=5, on_cancel=lambda: None)
+
+        async with hold("open") as lease:
+            for seq, at in enumerate([1.0, 5.0], 1):
+                await lease.append([event(seq, at)])
+        for at in (2.0, 3.0, 6.0):
+            async with hold(f"ended at {at}") as lease:
+                await lease.append([ended(at)])
+        async with hold("open") as lease:
+            assert lease.head == (2, 5.0)
+        for limit in (None, 0, 1, 2, 3):
+            listed = await store.conversations(limit)
+            assert [row.updated for row in listed] == [6.0, 5.0, 3.0, 2.0][:limit]
+        await store.aclose()
+
+    anyio.run(main, open_store())

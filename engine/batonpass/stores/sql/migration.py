@@ -11,7 +11,7 @@ from batonpass.core.errors import StoreError
 from batonpass.stores.history_index import blank_mark, is_claimed, marks_in
 from batonpass.stores.protocol import INDEX_PREFIX
 from batonpass.stores.sql import history_index, tables
-from batonpass.stores.sql.schema import ADDED_IN_VERSION_2, SUMMARY_COLUMNS
+from batonpass.stores.sql.schema import ADDED_IN_VERSION_2, LAST_AT_COLUMN, SUMMARY_COLUMNS
 from batonpass.stores.sql.tables import Session
 from batonpass.stores.summary import summarise
 
@@ -22,6 +22,8 @@ CHANGES = (
     "DELETE FROM batonpass_leases",
     "ALTER TABLE batonpass_conversations RENAME COLUMN events TO last_seq",
     *(f"ALTER TABLE batonpass_conversations ADD COLUMN {column}" for column in SUMMARY_COLUMNS),
+    f"ALTER TABLE batonpass_conversations ADD COLUMN {LAST_AT_COLUMN}",
+    "UPDATE batonpass_conversations SET last_at = updated",
     "DROP TABLE IF EXISTS batonpass_format",
     *ADDED_IN_VERSION_2,
 )

@@ -13,13 +13,17 @@ SUMMARY_COLUMNS = (
     "title TEXT",
     "approval_expires DOUBLE PRECISION",
 )
+# The `at` of the last event. `updated` is in the listing's indexes, which cost too much to keep up
+# at every append, so in the middle of a turn it may be earlier.
+LAST_AT_COLUMN = "last_at DOUBLE PRECISION"
 # The migration alters the tables of version 1 into these.
 FIRST_TABLES = (
     f"""CREATE TABLE batonpass_conversations (
         id TEXT PRIMARY KEY,
         last_seq BIGINT NOT NULL,
         updated DOUBLE PRECISION NOT NULL,
-        {", ".join(SUMMARY_COLUMNS)}
+        {", ".join(SUMMARY_COLUMNS)},
+        {LAST_AT_COLUMN}
     ) {{compact}}""",
     """CREATE TABLE batonpass_events (
         conversation TEXT NOT NULL,

@@ -18,7 +18,7 @@ from batonpass.stores.sql import tables
 from batonpass.stores.sql.history_index import IndexInTable
 from batonpass.stores.sql.lease_renewer import LeaseRenewer
 from batonpass.stores.sql.worker import Job, Worker
-from batonpass.stores.summary import summarise
+from batonpass.stores.summary import STILL_RUNNING, summarise
 
 LEASE_SECONDS = 10.0
 RELEASE_SECONDS = 5
@@ -37,6 +37,7 @@ class SQLLease:
         self._on_cancel = on_cancel
         self._schedule = scheduler()
         self._in_line = True
+        self._listed_as_running = False
 
     async def take(self, seconds: float, deadline: float) -> bool:
         """Wait for the front of the line. Returns whether that came before `deadline`."""
@@ -57,11 +58,13 @@ class SQLLease:
         if not events:
             return
         id, ticket, last = self._id, self.ticket, events[-1]
+        summary = summarise(events)
         batch = tables.Batch(
             first_seq=events[0].seq,
             lines=[encode(event) for event in events],
-            updated=last.at,
-            summary=summarise(events),
+            last_at=last.at,
+            summary=summary,
+            changes_listing=not (self._listed_as_running and summary == STILL_RUNNING),
             ends_lease=last.type == "turn_ended",
         )
         job = Job(
@@ -70,6 +73,7 @@ class SQLLease:
             durable=any(event.type in ("tool_started", "turn_ended") for event in events),
         )
         await self._worker.run(job, self._schedule)
+        self._listed_as_running = summary.status == "running"
         if batch.ends_lease:
             self._in_line = False
 

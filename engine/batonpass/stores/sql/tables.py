@@ -59,7 +59,7 @@ def join(db: Session, id: str, ticket: str, seconds: float) -> tuple[int, float]
 
 def head(db: Session, id: str) -> tuple[int, float]:
     """The `seq` and `at` of the last event."""
-    rows = db.execute("SELECT last_seq, updated FROM batonpass_conversations WHERE id = ?", (id,))
+    rows = db.execute("SELECT last_seq, last_at FROM batonpass_conversations WHERE id = ?", (id,))
     return next(iter(rows), (0, 0.0))
 
 
@@ -107,8 +107,10 @@ class Batch(NamedTuple):
 
     first_seq: int
     lines: list[str]
-    updated: float
+    last_at: float
     summary: Summary
+    changes_listing: bool
+    """False for an append in the middle of a turn that leaves the owner and the title alone."""
     ends_lease: bool
 
 
@@ -126,21 +128,32 @@ def append(db: Session, id: str, ticket: str, batch: Batch) -> None:
         "INSERT INTO batonpass_events VALUES (?, ?, ?, ?)",
         [(id, seq, _checksum(id, seq, line), line) for seq, line in enumerate(lines, first)],
     )
+    if batch.changes_listing:
+        _write_row(db, id, last, batch)
+    else:
+        db.execute(
+            "UPDATE batonpass_conversations SET last_seq = ?, last_at = ? WHERE id = ?",
+            (last, batch.last_at, id),
+        )
+    if batch.ends_lease:
+        leave(db, id, ticket)
+
+
+def _write_row(db: Session, id: str, last_seq: int, batch: Batch) -> None:
     status, owner, title, approval_expires, only_blocked = batch.summary
     if only_blocked and _is_with_human(db, id):
         status = "with_human"
     db.execute(
         "INSERT INTO batonpass_conversations AS stored "
-        "(id, last_seq, updated, status, owner, title, approval_expires) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?) "
-        "ON CONFLICT (id) DO UPDATE SET last_seq = excluded.last_seq, updated = excluded.updated, "
-        "status = excluded.status, owner = coalesce(excluded.owner, stored.owner), "
+        "(id, last_seq, last_at, updated, status, owner, title, approval_expires) "
+        "VALUES (?, ?, ?, ?, ?, ?, ?, ?) "
+        "ON CONFLICT (id) DO UPDATE SET last_seq = excluded.last_seq, last_at = excluded.last_at, "
+        "updated = excluded.updated, status = excluded.status, "
+        "owner = coalesce(excluded.owner, stored.owner), "
         "title = coalesce(stored.title, excluded.title), "
         "approval_expires = excluded.approval_expires",
-        (id, last, batch.updated, status, owner, title, approval_expires),
+        (id, last_seq, batch.last_at, batch.last_at, status, owner, title, approval_expires),
     )
-    if batch.ends_lease:
-        leave(db, id, ticket)
 
 
 def delete(db: Session, id: str, ticket: str) -> None:
@@ -203,10 +216,13 @@ def read(db: Session, id: str, after: int) -> list[Event]:
 
 
 def conversations(db: Session, limit: int | None) -> list[ConversationInfo]:
+    """The index's order is exact but for open turns, so those are sorted in among its first."""
+    count = MAX_INTEGER if limit is None else min(max(limit, 0), MAX_INTEGER)
+    select = "SELECT id, last_seq, last_at FROM batonpass_conversations"
     rows = db.execute(
-        "SELECT id, last_seq, updated FROM batonpass_conversations "
-        "ORDER BY updated DESC, id LIMIT ?",
-        (MAX_INTEGER if limit is None else min(max(limit, 0), MAX_INTEGER),),
+        f"SELECT * FROM ({select} ORDER BY updated DESC, id LIMIT ?) AS latest "
+        f"UNION {select} WHERE status = 'running' ORDER BY last_at DESC, id LIMIT ?",
+        (count, count),
     )
     return [ConversationInfo(*row) for row in rows]
 
