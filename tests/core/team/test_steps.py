@@ -2,6 +2,7 @@
 
 import enum
 
+import anyio
 import pytest
 from pydantic import BaseModel
 
@@ -29,6 +30,7 @@ from batonpass import (
     transfer,
 )
 from batonpass.rules import at_most, only_replies
+from batonpass.runtime.runner import player_of
 from batonpass_patterns import Handoff, Loop, Parallel, Router, Sequential, Supervisor
 from tests.support.play import OPERATOR, A, B, C, Play
 
@@ -187,6 +189,34 @@ def test_after_a_crash_a_step_runs_again_only_if_idempotent(idempotent, status, 
     play()
     play.restart(crash_after="tool_started")
     assert play(Resume()).status == status and len(runs) == times and len(set(runs)) == 1
+
+
+def test_a_step_that_a_step_delegates_to_keeps_its_key_when_both_run_again():
+    keys = []
+
+    @step(idempotent=True, transfers=["charge"])
+    def choose():
+        return transfer("charge")
+
+    @step(idempotent=True)
+    def charge(ctx):
+        keys.append(ctx.idempotency_key)
+        if len(keys) == 1:
+            raise ToolError("The bank is down.")
+        return "Charged."
+
+    play = Play(Supervisor(choose, [charge]), {})
+    assert [play(c).status for c in ("Pay", Resume(), "Again")] == ["failed", "replied", "replied"]
+    assert keys[0] == keys[1] != keys[2]
+
+
+@pytest.mark.parametrize("approval", [True, lambda ctx: True])
+def test_a_step_that_awaits_approval_has_the_same_state_after_a_reload(approval):
+    play = Play(counted(approval=approval)[0], {})
+    play()
+    live = anyio.run(player_of(play.runner).state, "c")
+    play.restart()
+    assert anyio.run(player_of(play.runner).state, "c") == live
 
 
 @pytest.mark.parametrize("idempotent", [False, True])

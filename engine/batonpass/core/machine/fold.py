@@ -91,8 +91,7 @@ def fold(state: State, event: ev.Event, rules: RuleSet = NO_RULES) -> None:
         case "transfer_refused":
             _transfer_refused(state, event)
         case "approval_requested":
-            approval = ev.Approval(**event.model_dump(include=set(ev.Approval.model_fields)))
-            _change_call(_frame(state, event), event, "request", approval=approval)
+            _approval_requested(_frame(state, event), event)
         case "approval_decided":
             _approval_decided(_frame(state, event), event)
         case "human_replied":
@@ -205,6 +204,16 @@ def _keep_memo(state: State, frame: Frame, event: ev.ToolFinished) -> None:
     frame.shares_memo = False
 
 
+def _approval_requested(frame: Frame, event: ev.ApprovalRequested) -> None:
+    approval = ev.Approval(**event.model_dump(include=set(ev.Approval.model_fields)))
+    _change_call(frame, event, "request", approval=approval)
+    if frame.position.step:
+        # The verdict on a step is not stored, so a reload knows only that approval was asked.
+        open_call = frame.calls[event.call]
+        gated = open_call.call.model_copy(update={"gated": True})
+        frame.calls[event.call] = open_call._replace(call=gated)
+
+
 def _approval_decided(frame: Frame, event: ev.ApprovalDecided) -> None:
     open_call = frame.calls.get(event.call)
     if event.decision == "approved" and open_call and open_call.approval:
@@ -256,7 +265,7 @@ def _transferred(state: State, event: ev.Transferred) -> None:
     delegations = delegations_after(event, source.delegations)
     frame = state.frames[event.seq] = _open(state, event, event.target, event.position, delegations)
     frame.task = event.task
-    frame.key = event.call or f"{source.key}/{len(source.queue)}"
+    frame.key = _key_after(source, event)
     if event.answer is not None:
         frame.previous = Ending(
             "ok", event.answer, event.author or event.source, plain_text=event.plain_text
@@ -269,6 +278,13 @@ def _transferred(state: State, event: ev.Transferred) -> None:
         _delegated(source, event)
     else:
         _replaced(state, source, frame, event)
+
+
+def _key_after(source: Frame, event: ev.Transferred) -> str:
+    """Only a model's call begins new work. `Resume()` may make any other transfer again."""
+    if event.call is None:
+        return f"{source.key}/{len(source.queue)}"
+    return f"{source.key}/call" if source.position.step else event.call
 
 
 def _owner_set_by_command(state: State, event: ev.Transferred) -> None:
