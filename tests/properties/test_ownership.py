@@ -1,3 +1,6 @@
+from collections import Counter
+from random import Random
+
 import anyio
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -5,9 +8,11 @@ from hypothesis import strategies as st
 import batonpass as bp
 from batonpass.core.machine.fold import apply, initial
 from batonpass.runtime.runner import player_of
+from batonpass.testing import audit
+from tests.properties.features import FEATURES, features_of
 from tests.support.hostile import World
 from tests.support.oracle import faults
-from tests.support.teams import teams
+from tests.support.teams import Ledger, random_team, teams
 
 SCALE = settings().max_examples
 
@@ -26,26 +31,41 @@ worlds = st.tuples(teams(), limits, st.integers(0, 2**32), junk)
 
 async def assert_sound(world):
     events = await world.runner.events("c")
-    assert faults(world.root, events, world.requests, world.limits) == []
+    assert faults(world.root, events, world.requests, world.limits, world.witness) == []
+    assert audit(events, world.rules, data=Ledger) == []
     assert not events or events[-1].type == "turn_ended"
     crashes = [e for e in events if e.type == "model_failed" and "model is down" not in e.error]
     assert crashes == []
-    assert [run for run, times in world.runs.items() if times > 1 and run[0] != "safe"] == []
     return events
 
 
-@settings(max_examples=3 * SCALE)
+async def converse(parts):
+    """Play one conversation, hold it against the invariants, and say what happened in it."""
+    world = World(*parts)
+    for _ in range(10):
+        await world.send(await world.command())
+    world.upsets = False
+    if (await world.runner.state("c")).running:
+        assert await world.send(bp.Resume())
+    events = await assert_sound(world)
+    player = player_of(world.runner)
+    team = player.config.team
+    assert apply(initial(team), *events, rules=team.rules) == await player.state("c")
+    return features_of(world, events)
+
+
 @given(worlds, st.sampled_from(["asyncio", "trio"]))
 def test_invariants_hold_whatever_models_tools_and_people_do(parts, backend):
-    async def main():
-        world = World(*parts)
-        for _ in range(8):
-            await world.send(await world.command())
-        events = await assert_sound(world)
-        player = player_of(world.runner)
-        assert apply(initial(player.config.team), *events) == await player.state("c")
+    anyio.run(converse, parts, backend=backend)
 
-    anyio.run(main, backend=backend)
+
+def test_invariants_hold_in_conversations_that_use_every_feature():
+    # Hypothesis favours small teams that resemble one another, in which the rare cases never arise.
+    seen = Counter()
+    for seed in range(2 * SCALE):
+        parts = random_team(Random(seed)), bp.Limits(), seed, ["?"]
+        seen.update(anyio.run(converse, parts))
+    assert [feature for feature in FEATURES if not seen[feature]] == []
 
 
 @given(worlds)
@@ -69,14 +89,11 @@ def test_a_conversation_goes_on_from_every_prefix_and_repeats_no_tool(parts):
         for _ in range(3):
             await world.send(await world.command())
         log = await world.runner.events("c")
-        world.cancels = False
+        world.upsets, witness = False, world.witness
         for cut in range(1, len(log)):
             await world.restart(log[:cut])
             world.requests.clear()
-            # As if every tool whose start was stored had run.
-            world.runs.clear()
-            started = [event for event in log[:cut] if event.type == "tool_started"]
-            world.runs.update((event.tool.partition("_")[0], event.call) for event in started)
+            world.witness = witness.of(log[:cut])
             if cut % 3 and log[cut - 1].type != "turn_ended":
                 assert await world.send(bp.Resume())
             await world.send(await world.command())

@@ -7,28 +7,35 @@ import os
 import resource
 import signal
 import time
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from types import SimpleNamespace
 
 import anyio
+from pydantic import BaseModel
 
 from batonpass import (
     Agent,
+    Answer,
     Approve,
     BatonpassError,
+    CommandRefused,
     FunctionModel,
+    Hooks,
     Resume,
+    RunFailed,
     Runner,
+    Send,
     SQLiteStore,
     StoreError,
     ToolContext,
     call,
     say,
+    step,
     tool,
     transfer,
 )
 from batonpass.testing.invariants import wire_faults
-from batonpass_patterns import Handoff, Supervisor
+from batonpass_patterns import Handoff, Map, Sequential, Supervisor
 from tests.fixtures import release_1
 
 SHORT_LEASE = 1
@@ -156,6 +163,82 @@ def recover(open_store, journal, ids):
             await converse(runner, journal, id)
 
     anyio.run(main)
+
+
+class Order(BaseModel):
+    customer: str = ""
+    done: list[str] = []
+    spent: int = 0
+    handed_to: list[str] = []
+    receipt: str = ""
+
+
+class NoteTransfers(Hooks):
+    def before_transfer(self, ctx, target, task):
+        ctx.add(handed_to=[target])
+
+
+def shop(store, journal):
+    """Steps, a Map, an external tool and a gated step. Each result names what its call wrote."""
+
+    def work(ctx, name):
+        ctx.add(done=[name], spent=len(name))
+        journal.add(ctx.conversation, "ran", name, ctx.idempotency_key)
+        return name
+
+    @step(idempotent=True)
+    async def plan(ctx) -> list[str]:
+        work(ctx, "plan")
+        return ["tea", "rice"]
+
+    async def reserve(ctx):
+        return work(ctx, ctx.task)
+
+    @tool(external=True)
+    def sign() -> str: ...
+
+    async def wrap(ctx):
+        return work(ctx, "wrap")
+
+    @step(approval=True)
+    async def charge(ctx):
+        return work(ctx, "charge")
+
+    def respond(request):
+        if request.agent == "clerk" and request.messages[-1].role != "tool":
+            return call("wrap") + transfer("signer")
+        if request.agent == "signer" and request.messages[-1].role != "tool":
+            return call("sign")
+        return f"Said by {request.agent}."
+
+    counter = Handoff(Agent("clerk", tools=[wrap]), [Agent("signer", tools=[sign])])
+    team = Sequential([Map(plan, reserve), counter, charge, Agent("writer", output_to="receipt")])
+    model = FunctionModel(respond)
+    return Runner(team, model=model, store=store, data=Order, hooks=[NoteTransfers()])
+
+
+async def buy(runner, id):
+    """Take one order as far as it will go, from wherever it stands."""
+    if not await runner.events(id):
+        await runner.run(Send("Tea and rice.", data={"customer": "c7"}), conversation=id)
+    with suppress(CommandRefused):  # This says that nothing is left to resume.
+        while True:
+            state, command = await runner.state(id), Resume()
+            if state.approvals and not state.running:
+                [approval] = state.approvals
+                command = Answer(approval.id, "sign") if approval.external else Approve(approval.id)
+            with suppress(RunFailed):
+                await runner.run(command, conversation=id)
+
+
+def buy_until_killed(open_store, journal, step):
+    anyio.run(buy, shop(Doomed(open_store(lease_seconds=2), step), journal), f"c{step}")
+
+
+def finish_buying(open_store, journal, ids):
+    runner = shop(open_store(), journal)
+    for id in ids:
+        anyio.run(buy, runner, id)
 
 
 def send_all(open_store, journal, barrier, inputs):

@@ -3,15 +3,20 @@
 import json
 import random
 from collections import Counter
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
+from types import SimpleNamespace
+from typing import Literal
 
 import anyio
 from pydantic import TypeAdapter
 
 import batonpass as bp
-from tests.support.teams import build
+from batonpass.core.team.tool_context import call_id_of
+from tests.support.oracle import Run, Witness, targets
+from tests.support.teams import Ledger, build, rules_for
 
 LOG = TypeAdapter(list[bp.Event])
+Key = Literal["x", "y"]
 
 
 async def store_holding(events, conversation="c"):
@@ -22,24 +27,126 @@ async def store_holding(events, conversation="c"):
     return store
 
 
+class Crash(bp.StoreError):
+    pass
+
+
+class CrashingStore:
+    """Ends a turn at an append, as the death of its process would, whenever `crashes()` says."""
+
+    def __init__(self, store, crashes):
+        self.store, self.crashes = store, crashes
+        self.read, self.cancel = store.read, store.cancel
+
+    def __getattr__(self, name):
+        return getattr(self.store, name)
+
+    @asynccontextmanager
+    async def hold(self, conversation, **terms):
+        async with self.store.hold(conversation, **terms) as lease:
+
+            async def append(events):
+                if self.crashes():
+                    raise Crash("the process died")
+                await lease.append(events)
+
+            yield SimpleNamespace(head=lease.head, append=append)
+
+
+class Guards(bp.Hooks):
+    def __init__(self, world):
+        self.world = world
+
+    def before_turn(self, ctx, text):
+        if not text.startswith("forbidden"):
+            return None
+        if self.world.random.random() < 0.5:
+            return bp.say("Not here.")
+        raise self.world.random.choice([bp.Refuse("no"), RuntimeError("the guard is down")])
+
+    def before_transfer(self, ctx, target, task):
+        self.world.witness.hook_writes[call_id_of(ctx)] = self.world.write(ctx, "hook")
+        if self.world.random.random() < 0.05:
+            raise bp.Refuse("not now")
+
+    def after_tool(self, ctx, tool, result):
+        if self.world.random.random() < 0.05:
+            raise bp.Refuse("it is private")
+
+
+class GuardsOfCalls(Guards):
+    """With this hook, every step waits for a verdict before it starts."""
+
+    async def before_tool(self, ctx, tool, arguments):
+        await self.world.dawdle()
+        if self.world.random.random() < 0.03:
+            raise bp.Refuse("not that")
+
+
 class World:
-    def __init__(self, root, limits, seed, junk, cancels=True):
-        self.root, self.limits, self.junk, self.cancels = root, limits, junk, cancels
+    def __init__(self, root, limits, seed, junk, upsets=True):
+        self.root, self.limits, self.junk, self.upsets = root, limits, junk, upsets
         self.random = random.Random(seed)
-        # Some worlds answer readily, and some would rather transfer for ever.
-        self.talk, self.travel = self.random.choice([(0.45, 0.6), (0.45, 0.9), (0.15, 1)])
+        # Some worlds answer readily, some would rather transfer for ever, and some use tools.
+        habits = [(0.45, 0.6), (0.45, 0.9), (0.15, 1), (0.35, 0.3)]
+        self.talk, self.travel = self.random.choice(habits)
         self.names = [node.name for node in root.walk()]
         self.requests = []
-        self.runs = Counter()
-        self.team = build(root, self.tools, lambda ctx: self.random.random() < 0.7)
+        self.witness = Witness()
+        self.refusals = Counter()
+        self.rules = rules_for(root) if self.random.random() < 0.5 else []
+        self.hooks = self.random.choice([[], [Guards(self)], [GuardsOfCalls(self)]])
+        self.team = build(root, self.tools, self.step, lambda ctx: self.random.random() < 0.7)
         self.start(bp.MemoryStore())
 
     def start(self, store):
-        model = bp.FunctionModel(self.reply)
-        self.runner = bp.Runner(self.team, model=model, limits=self.limits, store=store)
+        self.runner = bp.Runner(
+            self.team,
+            model=bp.FunctionModel(self.reply),
+            limits=self.limits,
+            store=CrashingStore(store, lambda: self.upsets and self.random.random() < 0.02),
+            data=Ledger,
+            rules=self.rules,
+            hooks=self.hooks,
+        )
 
     async def restart(self, events=None):
         self.start(await store_holding(await self.runner.events("c") if events is None else events))
+
+    def write(self, ctx, name):
+        """Make a few writes, and return those that were accepted."""
+        note = f"note {self.random.randrange(1000)}"
+        choices = [
+            *[("add", "count", self.random.randint(1, 3))] * 2,
+            ("set", "count", self.random.randrange(3)),
+            ("add", "notes", [note]),
+            ("set", "notes", ctx.data.notes[-1:]),
+            ("add", "by_tool", {name: note}),
+            ("set", "last", note),
+        ]
+        made = []
+        for op, field, value in self.random.sample(choices, self.random.randrange(4)):
+            with suppress(ValueError):
+                getattr(ctx, op)(**{field: value})
+                made.append((op, field, value))
+        ctx.data.notes.append("changed in place")
+        return made
+
+    async def work(self, ctx, name, result, reach, key=None):
+        """What every tool and step does: it writes, and then fails, transfers or answers."""
+        run = Run(name, call_id_of(ctx), ctx.idempotency_key, key, ctx.data.model_dump())
+        self.witness.runs.append(run)
+        writes = self.write(ctx, name)
+        await self.dawdle()
+        roll = self.random.random()
+        if roll < 0.1:
+            raise bp.ToolError(result)
+        if roll < 0.15:
+            raise RuntimeError("secret999")
+        run.writes = writes
+        if reach and roll < (0.8 if name.startswith("step") else 0.3):
+            return bp.transfer(self.random.choice(reach), "from a tool")
+        return "" if roll > 0.93 else result
 
     def tools(self, node):
         number = node.options["number"]
@@ -47,25 +154,46 @@ class World:
         if self.root.kind in ("Router", "Supervisor") and self.root.members[0].name == node.name:
             reach += [member.name for member in self.root.members[1:]]
 
-        def make(name, **options):
-            async def run(ctx, note: str = ""):
-                self.runs[name, ctx.idempotency_key] += 1
-                await self.dawdle()
-                roll = self.random.random()
-                if roll < 0.1:
-                    raise bp.ToolError(f"secret{number}")
-                if roll < 0.15:
-                    raise RuntimeError("secret999")
-                if roll < 0.3 and reach:
-                    return bp.transfer(self.random.choice(reach), "from a tool")
-                return "" if roll < 0.35 else f"secret{number}"
+        def make(name, result=f"secret{number}", **options):
+            async def run(ctx, note: str = "", key: Key = "x"):
+                return await self.work(ctx, f"{name}_{number}", result, reach, key)
 
             return bp.tool(name=f"{name}_{number}", transfers=reach, **options)(run)
 
-        return [make("act"), make("safe", idempotent=True), make("gated", approval=True)]
+        @bp.tool(name=f"outside_{number}", external=True, approval=number % 3 == 0)
+        def outside(note: str = "", key: Key = "x") -> str:
+            self.witness.runs.append(Run("an external tool's body", "", "", key, {}))
+
+        return [
+            make("act"),
+            make("safe", idempotent=True),
+            make("gated", approval=True),
+            make("final", json.dumps({"verdict": "final"}), final=True),
+            outside,
+        ]
+
+    def step(self, node):
+        sort, reach = node.options["sort"], []
+        if "transfers" in sort:
+            [path] = [path for path, there in self.root.paths() if there is node]
+            reach = list(targets(self.root, path)) or ["operator"] * ("operator" in self.names)
+
+        async def run(ctx):
+            results = [f"done {self.random.randrange(100)}", "12", {"done": [1]}]
+            return await self.work(ctx, node.name, self.random.choice(results), reach)
+
+        async def asks(ctx):
+            await self.dawdle()
+            return ctx.data.count % 2
+
+        run.__name__ = node.name
+        if sort == "plain":
+            return run
+        approval = asks if sort == "asks" else sort == "gated"
+        return bp.step(approval=approval, idempotent="idempotent" in sort, transfers=reach)(run)
 
     async def dawdle(self):
-        if self.cancels and self.random.random() < 0.01:
+        if self.upsets and self.random.random() < 0.01:
             await self.runner.cancel("c")
         for _ in range(self.random.randrange(3)):
             await anyio.lowlevel.checkpoint()
@@ -93,7 +221,7 @@ class World:
             return bp.ToolCall(name, pick(["", "{", "[1]", '{"a": 1e999}', aimed, *self.junk]))
         moves = [spec for spec in request.tools if "note" not in spec.parameters["properties"]]
         spec = pick(moves if moves and roll < self.travel else request.tools)
-        if spec.name.startswith(("gated", "ask_user")):
+        if spec.name.startswith(("gated", "outside", "final", "ask_user")):
             spec = pick([spec, pick(request.tools)])
         arguments = {}
         for key, schema in spec.parameters["properties"].items():
@@ -109,23 +237,44 @@ class World:
 
     async def command(self):
         state, pick, roll = await self.runner.state("c"), self.random.choice, self.random.random()
-        id = pick([approval.id for approval in state.approvals] or ["unknown"])
+        approval = pick(state.approvals or [None])
+        id = approval.id if approval else "unknown"
+        edit = bp.Approve(id, arguments={"key": pick(["x", "y", "y", "no such key"])})
+        answer = bp.Answer(id, pick(["answered", "answered", "", 5]))
         if roll < 0.15:
             anytime = [bp.Resume(), bp.Resume(), bp.TakeOver("a person"), bp.HumanReply("hello")]
-            return pick([*anytime, bp.GiveBack(pick(self.names)), bp.Approve(id)])
-        if state.approvals and roll < 0.85:
-            return pick([bp.Approve(id), bp.Approve(id), bp.Reject(id, "no")])
+            return pick([*anytime, bp.GiveBack(pick(self.names)), bp.Approve(id), answer])
+        if roll < 0.23 and self.hooks:
+            return bp.Send(f"forbidden{state.turns}", data={"last": "forbidden"})
+        last = (await self.runner.events("c"))[-1:]
+        unfinished = last and getattr(last[0], "status", "") in ("failed", "stopped", "cancelled")
+        if (state.running or unfinished) and roll < 0.7:
+            return bp.Resume()
+        if approval and roll < 0.9:
+            yes = [answer] * 3 if approval.external else [bp.Approve(id), bp.Approve(id), edit]
+            return pick([*yes, bp.Reject(id, "no")])
         if state.with_human and roll < 0.8:
             return bp.GiveBack(pick([None, None, *self.names]))
-        return f"said{state.turns} {pick(self.junk)}"
+        data = pick([None, None, {"count": self.random.randrange(6)}, {"notes": [], "last": "set"}])
+        return bp.Send(f"said{state.turns} {pick(self.junk)}", data=data)
 
     async def send(self, command):
         """Returns whether it was accepted. A refusal must change nothing."""
-        before = await self.runner.events("c")
+        before, result = await self.runner.events("c"), None
         try:
-            with suppress(bp.RunFailed):
-                await self.runner.run(command, conversation="c")
-        except bp.CommandRefused:
+            with suppress(bp.RunFailed, Crash):
+                result = await self.runner.run(command, conversation="c")
+        except bp.CommandRefused as refusal:
             assert await self.runner.events("c") == before
+            self.refusals[str(refusal)] += 1
             return False
+        after = await self.runner.events("c")
+        for event in after[len(before) :]:
+            if event.type == "user_message":
+                self.witness.sent[event.seq] = getattr(command, "data", None) or {}
+            elif event.type == "approval_decided" and event.decision == "approved":
+                self.witness.decided[event.seq] = command
+        state = await self.runner.state("c")
+        for data in (state.data, (result or state).data):
+            self.witness.read.append((len(after), data.model_dump()))
         return True

@@ -1,18 +1,62 @@
 """The invariants that depend on the team, restated over its plain description.
 
-It reads events and model requests, and imports nothing from the core or the patterns.
+It reads events, model requests and what the user's code noted down. It imports nothing from the
+core or the patterns.
 """
 
+import json
 import re
+from collections import Counter
+from dataclasses import dataclass, field
 
-from batonpass.testing.invariants import violations
+from batonpass.testing.invariants import step_work, violations
 
 LED = ("Router", "Supervisor", "Handoff")
+EMPTY = {"count": 0, "notes": [], "by_tool": {}, "last": "", "answer": ""}
+MOST = 4
 
 
-def faults(root, events, requests, limits):
+@dataclass
+class Run:
+    """One run of a tool's or a step's function."""
+
+    name: str
+    call: str
+    idempotency_key: str
+    argument: str | None
+    saw: dict
+    writes: list | None = None
+    """Set only if the function returned."""
+
+
+@dataclass
+class Witness:
+    """What the user's code did and was given, which the log must agree with."""
+
+    runs: list = field(default_factory=list)
+    hook_writes: dict = field(default_factory=dict)
+    """By call."""
+    sent: dict = field(default_factory=dict)
+    """The data of each message, by `seq`."""
+    decided: dict = field(default_factory=dict)
+    """The command behind each approval, by `seq`."""
+    read: list = field(default_factory=list)
+    """The data as the runner gave it, each with the log's length."""
+
+    def of(self, events):
+        """As if the process had died after `events`."""
+        started = {event.call for event in events if event.type == "tool_started"}
+        runs = [run for run in self.runs if run.call in started]
+        return Witness(runs, dict(self.hook_writes), dict(self.sent), dict(self.decided))
+
+
+def faults(root, events, requests, limits, witness):
+    steps = [node for node in root.walk() if node.kind == "Step"]
+    run_once = [node.name for node in steps if "idempotent" not in node.options["sort"]]
     return [
-        *violations(events, requests, limits),
+        *violations(events, requests, limits, run_once),
+        *_runs(events, witness, run_once),
+        *_data(root, events, witness),
         *_moves(root, events),
         *_views(root, events, requests),
     ]
@@ -28,7 +72,7 @@ def around(root, path):
 
 def entry(root, path):
     node = around(root, path)[-1]
-    if node.kind in ("Agent", "Human", "Parallel"):
+    if node.kind in ("Agent", "Step", "Human", "Parallel"):
         return path
     return entry(root, (*path, node.members[0].name))
 
@@ -64,7 +108,8 @@ def own_moves(root, path, kind):
     """Where the patterns around `path` may move by themselves."""
     nodes = around(root, path)
     if kind == "branch":
-        return [(*path, member.name) for member in nodes[-1].members]
+        members = nodes[-1].members
+        return [(*path, m.name) for m in (members[1:] if nodes[-1].kind == "Map" else members)]
     found = []
     for depth, pattern in enumerate(nodes[:-1]):
         names = [member.name for member in pattern.members]
@@ -77,19 +122,37 @@ def own_moves(root, path, kind):
     return [path for path in found if path[-1]]
 
 
+def owner_after(root, path, senders):
+    """A step never keeps the conversation. It goes to the last agent that passed it on."""
+    for candidate in (path, *reversed(senders)):
+        owner = next_owner(root, candidate)
+        if around(root, owner)[-1].kind != "Step":
+            return owner
+    return entry(root, ())
+
+
 def _moves(root, events):
-    paths, by_tool = {}, set()
-    top = home = entry(root, ())
-    human = asker = None
+    paths, by_tool, senders = {}, set(), []
+    home = entry(root, ())
+    top = human = asker = None  # `top` is the frame that no other called.
+    blocked = {event.turn for event in events if event.type == "user_message" and event.blocked}
+    stepped = False
     for event in events:
         here = paths.get(event.frame)
+        if event.turn in blocked:
+            continue
         if event.type in ("user_message", "resumed") and event.position:
-            if event.position.path != home:
-                yield f"event {event.seq}: the turn starts at {event.position.path}, not {home}"
-            paths[event.seq], top = home, home
+            goes_on = event.type == "resumed" and stepped
+            start = paths[top] if goes_on else home
+            if event.position.path != start:
+                yield f"event {event.seq}: the turn starts at {event.position.path}, not {start}"
+            paths[event.seq], top = start, event.seq
+            if not goes_on:
+                senders, stepped = [], False
         elif event.type == "tool_finished" and event.transfer:
             by_tool.add(event.call)
         elif event.type == "tool_started":
+            stepped = stepped or around(root, here)[-1].kind == "Step"
             if not event.tool.endswith(f"_{around(root, here)[-1].options['number']}"):
                 yield f"event {event.seq}: {event.agent} ran another's tool"
         elif event.type == "replied" and event.call:
@@ -104,14 +167,17 @@ def _moves(root, events):
                 human = event.target
             else:
                 paths[event.seq] = event.position.path
-                if here is top and event.kind not in ("delegation", "branch"):
-                    top = event.position.path
+                if event.frame == top and event.kind not in ("delegation", "branch"):
+                    top = event.seq
+                    senders += [here] * bool(event.call)
         elif event.type == "turn_ended":
-            home = home if top is None else next_owner(root, top)
+            home = home if top is None else owner_after(root, paths[top], senders)
             expected = human or asker or around(root, home)[-1].name
             if event.owner != expected:
                 yield f"event {event.seq}: the owner is {event.owner}, not {expected}"
             asker = None
+        if home != entry(root, ()) and around(root, home)[-1].kind == "Step":
+            yield f"event {event.seq}: a step has the conversation"
 
 
 def _transfer(root, event, here, by_tool):
@@ -126,18 +192,121 @@ def _transfer(root, event, here, by_tool):
     if event.position is None:
         legal = by_tool or any(path[-1] == event.target for path in allowed)
     else:
-        legal = event.position.path in [entry(root, path) for path in allowed]
+        landings = [entry(root, path) for path in allowed]
+        if event.kind == "step":  # A Map's lead hands on to the Map itself, which then forks.
+            above = enumerate(around(root, here)[:-1])
+            landings += [
+                here[:d] for d, n in above if n.kind == "Map" and here[d] == n.members[0].name
+            ]
+        legal = event.position.path in landings
         legal = legal and around(root, event.position.path)[-1].name == event.target
     if not legal:
         yield f"event {event.seq}: no {event.kind} leads from {here} to {event.target}"
 
 
+def _runs(events, witness, run_once):
+    """What really ran is what the log says, and only what is idempotent ran twice."""
+    started = {event.call: event for event in events if event.type == "tool_started"}
+    work, keys, times = step_work(events), {}, Counter()
+    for run in witness.runs:
+        start = started.get(run.call)
+        if not start or (start.tool, start.arguments.get("key")) != (run.name, run.argument):
+            yield f"{run.name} ran, but not as a tool_started says"
+        piece = work.get(run.call, run.call)
+        times[piece] += 1
+        repeatable = run.name.startswith(("safe", "step")) and run.name not in run_once
+        if times[piece] > 1 and not repeatable:
+            yield f"{run.name} ran twice"
+        if keys.setdefault(piece, run.idempotency_key) != run.idempotency_key:
+            yield f"{run.name} ran again under another idempotency key"
+    if len(set(keys.values())) < len(keys):
+        yield "two pieces of work share an idempotency key"
+    results = {event.call: event for event in events if event.type == "tool_finished"}
+    for event in events:
+        if event.type == "approval_decided" and event.decision == "approved":
+            command, start = witness.decided[event.seq], started.get(event.call)
+            last = max(e.seq for e in events if e.type == event.type and e.call == event.call)
+            if not start or start.seq < event.seq or last != event.seq:
+                continue
+            if not (getattr(command, "arguments", None) or {}).items() <= start.arguments.items():
+                yield f"event {event.seq}: the call did not start with the approver's arguments"
+            result = results.get(event.call)
+            if command.type == "answer" and result and result.ok and result.result != command.value:
+                yield f"event {event.seq}: the answer is not the call's result"
+
+
+def _data(root, events, witness):
+    """After every event, the stored writes give what the user's code meant to write."""
+    options = {node.name: node.options for node in root.walk() if node.kind == "Agent"}
+    runs = {run.call: run for run in witness.runs}
+    history, stored, answers, began = [EMPTY], EMPTY, {}, {}
+    for event in events:
+        writes = []
+        if event.type == "user_message" and not event.blocked:
+            writes = [("set", *item) for item in witness.sent[event.seq].items()]
+        elif event.type == "tool_started":
+            began[event.call] = event.seq
+        elif event.type == "tool_finished" and (run := runs.get(event.call)):
+            if run.saw not in history[began[event.call] :]:
+                yield f"event {event.seq}: {run.name} saw data that there never was"
+            if event.status != "unknown":
+                writes = run.writes or []
+            elif "dropped" in event.result and _after(history[-1], run.writes)["count"] <= MOST:
+                yield f"event {event.seq}: writes that fit were dropped"
+        elif event.type == "transferred" and event.call:
+            writes = witness.hook_writes.get(event.call, [])
+        answer = _accepted_answer(answers, event)
+        if answer and options[event.agent]["output_to"]:
+            typed = options[event.agent]["output"]
+            writes = [("set", "answer", json.loads(answer) if typed else answer)]
+        history.append(_after(history[-1], writes))
+        stored = _after(stored, [(w.op, w.field, w.value) for w in getattr(event, "writes", ())])
+        if stored != history[-1] or stored["count"] > MOST:
+            yield f"event {event.seq}: the writes give {stored}, not {history[-1]}"
+            return
+    for length, data in witness.read:
+        if data != history[length]:
+            yield f"after event {length} the runner gave {data}, not {history[length]}"
+
+
+def _accepted_answer(answers, event):
+    """The agent's own answer, if `event` delivers it or hands it on. `answers` is by frame."""
+    if event.type == "model_replied" and event.text.strip() and not (event.calls or event.fault):
+        answers[event.frame] = [("", event.text)]
+    elif event.type == "tool_finished" and event.ok and event.tool.startswith("final"):
+        answers.setdefault(event.frame, []).append((event.call, event.result))
+    elif event.type == "retried":
+        answers.pop(event.frame, None)
+    delivered = event.type == "replied" or (event.type == "returned" and event.ok)
+    if delivered or (event.type == "transferred" and event.kind == "step"):
+        return min(answers.pop(event.frame, [("", None)]))[1]
+    return None
+
+
+def _after(data, writes):
+    data = dict(data)
+    for op, name, value in writes:
+        if op == "set":
+            data[name] = value
+        else:
+            data[name] = data[name] | value if isinstance(value, dict) else data[name] + value
+    return data
+
+
+def _in_worker(root, path):
+    nodes = zip(around(root, path), path, strict=False)
+    return any(node.kind == "Map" and name == node.members[1].name for node, name in nodes)
+
+
 def _views(root, events, requests):
     """Tool results and arguments carry `secret<agent number>`, user messages `said<number>`."""
     agents = {node.name: node.options for node in root.walk() if node.kind == "Agent"}
+    outside_maps = {node.name for path, node in root.paths() if not _in_worker(root, path)}
     written = {event.text for event in events if event.type == "user_message"}
     for request in requests:
         options = agents[request.agent]
+        if "forbidden" in repr((request.messages, request.user_text, request.task)):
+            yield f"{request.agent} was shown a message that was turned away"
         messages = [m for m in request.messages if m.role != "system"]
         text = " ".join(m.text + "".join(c.arguments for c in m.calls) for m in messages)
         owners = set(re.findall(r"secret(\d+)", text)) - {str(options["number"])}
@@ -148,6 +317,8 @@ def _views(root, events, requests):
         from_user = [m.text for m in messages if re.search(r"said\d", m.text)]
         if not set(from_user) <= written:
             yield f"{request.agent} was shown the user's words changed"
+        if from_user and options["policy"] is None and request.agent not in outside_maps:
+            yield f"{request.agent} works on an item, yet was shown {from_user}"
         asked = any(call.name == "ask_user" for m in messages for call in m.calls)
         if options["policy"] == "isolated" and not asked and len(from_user) > (not request.task):
             yield f"{request.agent} is isolated, yet was shown {from_user}"

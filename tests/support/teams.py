@@ -4,13 +4,15 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from hypothesis import strategies as st
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 import batonpass as bp
 import batonpass_patterns as patterns
+from batonpass.rules import at_most, only_if, result_of
 
 LED = ("Router", "Supervisor", "Handoff")
-WORKFLOWS = ("Sequential", "Parallel", "Loop", "RoundRobin")
+WORKFLOWS = ("Sequential", "Parallel", "Loop", "RoundRobin", "Map")
+STEPS = ("plain", "plain", "idempotent", "gated", "asks", "transfers", "idempotent transfers")
 NAMES = ("a{}", "Tax Desk {}", "退款{}")
 POLICIES = (
     None,
@@ -30,6 +32,16 @@ class Verdict(BaseModel):
     verdict: str
 
 
+class Ledger(BaseModel):
+    """The data. Calls that run at once can take `count` over its bound only together."""
+
+    count: int = Field(0, le=4)
+    notes: list[str] = []
+    by_tool: dict[str, str] = {}
+    last: str = ""
+    answer: str | Verdict = ""
+
+
 @dataclass
 class Node:
     kind: str
@@ -47,43 +59,60 @@ class Node:
         for member in self.members:
             yield from member.walk()
 
+    def paths(self, path=()):
+        """Each node with the member names that lead to it."""
+        yield path, self
+        for member in self.members:
+            yield from member.paths((*path, member.name))
 
-@st.composite
-def teams(draw, depth=3):
+
+def teams():
+    return st.randoms(use_true_random=False).map(random_team)
+
+
+def random_team(random, depth=3):
     numbers, agents = count(), []
 
     def chance(one_in):
-        return draw(st.integers(1, one_in)) == one_in
+        return random.randint(1, one_in) == one_in
+
+    steps_in_ten = random.choice([3, 0, 7])
+
+    def step():
+        number = next(numbers)
+        options = {"number": number, "sort": random.choice(STEPS)}
+        return Node("Step", f"step_{number}", options=options)
 
     def agent(taken):
         spare = [known for known in agents if known.name not in taken]
         if spare and chance(10):
-            again = draw(st.sampled_from(spare))
+            again = random.choice(spare)
             return Node("Agent", again.name, options=again.options)
         number = next(numbers)
         options = {
             "number": number,
-            "policy": draw(st.sampled_from(POLICIES)),
-            "window": draw(st.integers(1, 6)),
+            "policy": random.choice(POLICIES),
+            "window": random.randint(1, 6),
             "asks_user": chance(4),
             "output": chance(10),
             "budget": chance(8),
+            "output_to": chance(3),
         }
         agents.append(Node("Agent", NAMES[number % 3].format(number), options=options))
         return Node("Agent", agents[-1].name, options=options)
 
     def node(depth, taken, nest):
         if depth == 0 or not nest:
-            return agent(taken)
-        kind = draw(st.sampled_from(LED + LED + WORKFLOWS))
+            return step() if random.randint(0, 9) >= 10 - steps_in_ten else agent(taken)
+        kind = random.choice(LED + LED + WORKFLOWS)
         made = Node(kind, f"p{next(numbers)}")
-        for index in range(draw(st.integers(2, 3))):
+        for index in range(2 if kind == "Map" else random.randint(2, 3)):
             names = {member.name for member in made.members}
             made.members.append(node(depth - 1, names, chance(6 if index == 0 else 2)))
         if kind in LED and chance(4):
             made.members.append(Node("Human", "operator"))
         names = [member.name for member in made.members]
-        made.options = draw(_options(kind, names))
+        made.options = _options(random, kind, names)
         for member in made.members[1:] if kind in LED else ():
             if member.name != made.options.get("fallback"):
                 member.gated, member.conditional = chance(8), chance(8)
@@ -92,39 +121,46 @@ def teams(draw, depth=3):
     return node(depth, set(), not chance(20))
 
 
-def _options(kind, names):
-    some = st.none() | st.sampled_from(names)
-    others = {
-        n: st.lists(st.sampled_from([m for m in names if m != n]), unique=True) for n in names
-    }
-    until = st.sampled_from([None, lambda outcome: outcome.text.endswith(("0", "5"))])
-    return st.fixed_dictionaries(
-        {
-            "Router": {"fallback": st.none() | st.sampled_from(names[1:])},
-            "Supervisor": {
-                "mode": st.sampled_from(["transfer", "tool"]),
-                "forward": st.sampled_from(["never", "choice", "always"]),
-                "concurrency": st.sampled_from([8, 2, 1]),
-            },
-            "Handoff": {"edges": st.none() | st.fixed_dictionaries({}, optional=others)},
-            "Loop": {
-                "max_rounds": st.integers(1, 3),
-                "until": until,
-                "exit_by": some,
-                "reply_from": some,
-            },
-            "RoundRobin": {"rounds": st.integers(1, 2), "until": until},
-        }.get(kind, {})
-    )
+def _options(random, kind, names):
+    def some(choices):
+        return random.sample(choices, random.randint(0, len(choices)))
+
+    pick, untils = random.choice, [None, lambda outcome: outcome.text.endswith(("0", "5"))]
+    match kind:
+        case "Router":
+            return {"fallback": pick([None, *names[1:]])}
+        case "Supervisor":
+            return {
+                "mode": pick(["transfer", "tool"]),
+                "forward": pick(["never", "choice", "always"]),
+                "concurrency": pick([8, 2, 1]),
+            }
+        case "Handoff":
+            edges = {name: some([m for m in names if m != name]) for name in some(names)}
+            return {"edges": pick([None, edges])}
+        case "Loop":
+            return {
+                "max_rounds": random.randint(1, 3),
+                "until": pick(untils),
+                "exit_by": pick([None, *names]),
+                "reply_from": pick([None, *names]),
+            }
+        case "RoundRobin":
+            return {"rounds": random.randint(1, 2), "until": pick(untils)}
+        case "Map":
+            return {"concurrency": pick([8, 2, 1])}
+    return {}
 
 
-def build(root, make_tools, enabled):
-    """`make_tools(node)` gives an agent's tools, and `enabled(ctx)` serves conditional members."""
+def build(root, make_tools, make_step, enabled):
+    """The first two functions take a node, and `enabled(ctx)` serves conditional members."""
     agents = {}
 
     def make(node):
         if node.kind == "Human":
             return bp.Human(node.name)
+        if node.kind == "Step":
+            return make_step(node)
         if node.kind == "Agent":
             if node.name not in agents:
                 agents[node.name] = _agent(node, make_tools(node))
@@ -133,10 +169,37 @@ def build(root, make_tools, enabled):
             bp.Member(make(m), approval=m.gated, enabled=enabled if m.conditional else None)
             for m in node.members
         ]
+        if node.kind == "Map":
+            return patterns.Map(*members, over=_items, name=node.name, **node.options)
         arguments = (members[0], members[1:]) if node.kind in LED else (members,)
         return getattr(patterns, node.kind)(*arguments, name=node.name, **node.options)
 
     return make(root)
+
+
+def _items(outcome):
+    return [f"item {index}" for index in range(sum(outcome.text.encode()) % 4)]
+
+
+def rules_for(root):
+    """Rules that span the agents, so that calls wait for one another across branches too."""
+    numbers = sorted({node.options["number"] for node in root.walk() if node.kind == "Agent"})
+    steps = [node.name for node in root.walk() if node.kind == "Step"]
+
+    def each(*names):
+        return [f"{name}_{number}" for name in names for number in numbers]
+
+    def in_balance(data):
+        return data.count != 2
+
+    rules = [only_if(each("gated") + steps, in_balance, "It is two", otherwise="approval")]
+    rules += [at_most(2, name) for name in steps[:1]]
+    if numbers:
+        latest = result_of(each("safe", "act", "gated", "outside"), same="key")
+        guarded = each("act", "outside")
+        rules.append(only_if(guarded, lambda latest="none": latest != "", "Empty", latest=latest))
+        rules += [at_most(1, name, otherwise="approval") for name in each("act", "outside")[::2]]
+    return rules
 
 
 def _agent(node, tools):
@@ -159,4 +222,5 @@ def _agent(node, tools):
         asks_user=options["asks_user"],
         output=Verdict if options["output"] else None,
         budget=bp.Budget(tokens=30) if options["budget"] else None,
+        output_to="answer" if options["output_to"] else None,
     )

@@ -74,9 +74,12 @@ def fuzz(
     if not all(isinstance(count, int) and count > 0 for count in (examples, steps)):
         raise TeamError(f"examples and steps must be 1 or more, not {examples!r} and {steps!r}.")
 
+    team = config_of(runner).team
+    run_once = [name for name in team.steps if not team.tools_of(name)[name].idempotent]
+
     def fault_in(stepped: SteppedRunner) -> Violation | None:
         broken = list(stepped.violations)
-        faults = violations(stepped.events, stepped.requests, runner.limits)
+        faults = violations(stepped.events, stepped.requests, runner.limits, run_once)
         broken += (Violation(INVARIANTS, stepped.events[-1], fault) for fault in faults)
         return broken[0] if broken else None
 

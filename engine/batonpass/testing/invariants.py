@@ -8,30 +8,42 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
 from batonpass.core.log.events import Call
 
 if TYPE_CHECKING:
-    from batonpass.core.log.events import Event, Transferred, TurnEnded
+    from batonpass.core.log.events import Event, Position, Transferred, TurnEnded
     from batonpass.core.messages import Request
     from batonpass.core.team.limits import Limits
 
 Said = tuple[str, str, tuple[str, ...]]  # an agent, its words and the ids of its calls
 
 NOT_RUN = ("refused", "skipped")
+RETURNING = ("delegation", "branch")
 BY_COMMAND = ("takeover", "give_back", "reset")
 
 
-def violations(events: Sequence[Event], requests: Sequence[Request], limits: Limits) -> list[str]:
-    """What is wrong with one conversation's log and model requests. The last turn may be open."""
+def violations(
+    events: Sequence[Event],
+    requests: Sequence[Request],
+    limits: Limits,
+    run_once: Collection[str] = (),
+) -> list[str]:
+    """What is wrong with one conversation's log and model requests. The last turn may be open.
+
+    `run_once` names the steps that are not idempotent.
+    """
     control = _Control()
     return [
         *_turns(events),
         *(f"event {e.seq} ({e.type}): {fault}" for e in events for fault in control.see(e)),
         *_limits(events, limits),
+        *_writes(events),
+        *_steps(events, run_once),
+        *_turned_away(events, requests),
         *(f"request for {r.agent}: {fault}" for r in requests for fault in wire_faults(r)),
         *_attribution(events, requests),
     ]
@@ -192,7 +204,7 @@ class _Control:
         if self.agents.get(event.frame) != event.source:
             yield f"{event.source} has no control to transfer"
         mine = [call for frame, call in self.calls.values() if frame == event.frame]
-        returns = event.kind in ("delegation", "branch")
+        returns = event.kind in RETURNING
         if any(call.kind == "tool" or not returns for call in mine):
             yield "control moved before the reply's other calls had results"
         if event.position is None:
@@ -251,6 +263,88 @@ def _limits(events: Sequence[Event], limits: Limits) -> Iterator[str]:
         if over or steps[event.frame] > limits.steps_per_visit:
             yield f"event {event.seq} is past the limit {over[0] if over else 'steps_per_visit'}"
             return
+
+
+def _writes(events: Sequence[Event]) -> Iterator[str]:
+    """Only what took effect may change the data."""
+    for event in events:
+        if event.type == "user_message":
+            may_write = not event.blocked
+        elif event.type == "tool_finished":
+            # A result that a hook withheld is an error, though its tool succeeded.
+            withheld = event.status == "error" and "withheld" in event.result
+            may_write = withheld or event.status in ("ok", "transferred")
+        elif event.type == "transferred":
+            may_write = event.call is not None or event.kind == "step"
+        elif event.type == "returned":
+            may_write = event.ok
+        else:
+            continue
+        if event.writes and not may_write:
+            yield f"event {event.seq} ({event.type}) writes data, though it took no effect"
+
+
+def step_work(events: Sequence[Event]) -> dict[str, int]:
+    """For each step's call, a number that it shares only with a repeat of the same work.
+
+    A message begins new work, and so does a transfer that a model chose. All else follows from
+    those, so after `Resume()` the same moves from the same place are the same work.
+    """
+    work: dict[int, int] = {}  # by frame
+    follows: dict[tuple[int, int], int] = {}  # by the work before, and which of its moves it was
+    places: dict[str, int] = {}
+    moves: Counter[int] = Counter()
+    tops, steps, found = set(), set(), {}
+    for event in events:
+        if event.type == "tool_started" and event.frame in steps:
+            found[event.call] = work[event.frame]
+        if event.type != "user_message" and event.type != "resumed" and event.type != "transferred":
+            continue
+        if event.position is None:
+            continue
+        work[event.seq] = event.seq
+        if event.type == "user_message":
+            places.clear()
+        elif event.type == "resumed":
+            work[event.seq] = places.get(_place(event.position), event.seq)
+        elif event.frame and (event.call is None or event.frame in steps):
+            moves[event.frame] += 1
+            work[event.seq] = follows.setdefault((work[event.frame], moves[event.frame]), event.seq)
+        if event.position.step:
+            steps.add(event.seq)
+        if event.type != "transferred" or (event.frame in tops and event.kind not in RETURNING):
+            tops.add(event.seq)
+            places[_place(event.position)] = work[event.seq]
+    return found
+
+
+def _place(position: Position) -> str:
+    """Tells apart the members of a team, and the rounds of a loop."""
+    memory = [(level, state) for level, state in enumerate(position.memory) if state is not None]
+    return json.dumps([position.path, memory])
+
+
+def _steps(events: Sequence[Event], run_once: Collection[str]) -> Iterator[str]:
+    work, done = step_work(events), set()
+    entry = events[0].agent if events and events[0].type == "user_message" else None
+    for event in events:
+        if event.type == "tool_started" and event.tool in run_once and event.call in work:
+            if (event.tool, work[event.call]) in done:
+                yield f"event {event.seq}: {event.tool} is not idempotent, yet it starts again"
+            done.add((event.tool, work[event.call]))
+        elif event.type == "turn_ended" and event.status != "with_human":
+            to_step = event.position is not None and event.position.step
+            if to_step and entry not in (None, event.owner):
+                yield f"event {event.seq}: the step {event.owner} keeps the conversation"
+
+
+def _turned_away(events: Sequence[Event], requests: Sequence[Request]) -> Iterator[str]:
+    messages = [event for event in events if event.type == "user_message"]
+    hidden = {m.text for m in messages if m.blocked} - {m.text for m in messages if not m.blocked}
+    for request in requests if hidden else ():
+        shown = [request.user_text, *(m.text for m in request.messages if m.role == "user")]
+        if hidden.intersection(shown):
+            yield f"request for {request.agent}: it holds a message that was turned away"
 
 
 def wire_faults(request: Request) -> Iterator[str]:

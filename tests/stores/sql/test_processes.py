@@ -14,7 +14,7 @@ import pytest
 from batonpass import Approve, Limits, StoreError
 from batonpass.testing.invariants import violations
 from tests.stores import children
-from tests.stores.children import child, desk, exit_code, processes
+from tests.stores.children import child, desk, exit_code, processes, shop
 
 
 def race(open_store, journal, inputs_of_each):
@@ -28,14 +28,20 @@ def race(open_store, journal, inputs_of_each):
     return Counter(status for (status,) in journal.read("status"))
 
 
-def test_a_process_killed_at_any_step_loses_nothing_and_repeats_nothing(open_store, journal):
+def kill_at_every_step(function, open_store, journal):
+    """The ids of the conversations, one for each step, whose processes were killed."""
     ids = []
     for step in itertools.count(1):
-        with child(children.converse_until_killed, open_store, journal, step) as process:
+        with child(function, open_store, journal, step) as process:
             if exit_code(process) != -signal.SIGKILL:
                 assert process.exitcode == 0
                 break
         ids.append(f"c{step}")
+    return ids
+
+
+def test_a_process_killed_at_any_step_loses_nothing_and_repeats_nothing(open_store, journal):
+    ids = kill_at_every_step(children.converse_until_killed, open_store, journal)
     store = open_store()
     left = {id: anyio.run(store.read, id) for id in ids}
     for id in ids:
@@ -67,6 +73,48 @@ def test_a_process_killed_at_any_step_loses_nothing_and_repeats_nothing(open_sto
         repeated.add(len(keys))
     # The kills did land on both sides of each side effect.
     assert (len(unknown), repeated) == (4 * 3, {1, 2})
+
+
+def order_from(log):
+    """What the data must be, going by the results in `log` and not by its writes."""
+    results = [event for event in log if event.type == "tool_finished" and event.ok]
+    done = ["plan" if e.tool == "plan" else e.result for e in results if e.tool != "sign"]
+    return children.Order(
+        customer="c7" if log else "",
+        done=done,
+        spent=len("".join(done)),
+        handed_to=[e.target for e in log if e.type == "transferred" and e.kind == "handoff"],
+        receipt="".join(event.text for event in log if event.type == "replied"),
+    )
+
+
+def test_data_agrees_with_the_results_wherever_a_process_is_killed(open_store, journal):
+    ids = kill_at_every_step(children.buy_until_killed, open_store, journal)
+    store = open_store()
+    runner, left = shop(store, journal), {id: anyio.run(store.read, id) for id in ids}
+    for id in ids:
+        assert anyio.run(runner.state, id).data == order_from(left[id])
+
+    with child(children.finish_buying, open_store, journal, ids) as process:
+        assert exit_code(process) == 0
+
+    outcomes, plans = set(), set()
+    for id in ids:
+        log, data = anyio.run(store.read, id), anyio.run(runner.state, id).data
+        assert log[: len(left[id])] == left[id]
+        assert violations(log, [], Limits(), run_once=["reserve", "charge"]) == []
+        assert data == order_from(log)
+        for name in ("tea", "rice", "wrap", "charge"):
+            outcomes.add((name, len(journal.read(id, "ran", name)), data.done.count(name)))
+        keys = [key for (key,) in journal.read(id, "ran", "plan")]
+        assert (data.done.count("plan"), len(set(keys))) == (1, 1)
+        plans.add(len(keys))
+        lost = any(e.type == "tool_finished" and e.status == "unknown" for e in log)
+        assert lost or (len(data.done), data.receipt) == (5, "Said by writer.")
+    # Each ran and wrote, ran and was lost, and never ran. None ran twice.
+    fates = [(1, 1), (1, 0), (0, 0)]
+    assert outcomes == {(n, *fate) for n in ("tea", "rice", "wrap", "charge") for fate in fates}
+    assert plans == {1, 2}
 
 
 def test_four_processes_leave_a_hundred_whole_turns(open_store, journal):
