@@ -14,7 +14,7 @@ from batonpass.core.machine.state import Ending, Frame, OpenCall, State
 from batonpass.core.team.compiled import CompiledTeam
 from batonpass.testing.proof.abstractions import MARK
 from batonpass.testing.proof.pattern_probe import PatternProbes
-from batonpass.testing.proof.plan import Plan
+from batonpass.testing.proof.plan import OTHER_EVENT, Plan
 
 
 class Fingerprints:
@@ -62,7 +62,7 @@ class Fingerprints:
         return position.path, kept, position.concurrency, position.isolated, *names
 
     def _frame(self, frame: Frame, frames: list[Frame]) -> Hashable:
-        plan, caller, retries = self._plan, None, frame.retries
+        plan, caller = self._plan, None
         if frame.parent:
             index, parent = next((i, f) for i, f in enumerate(frames) if f.id == frame.parent)
             call = frame.call and [*parent.calls].index(frame.call)
@@ -75,13 +75,26 @@ class Fingerprints:
             len(frame.queue),
             frame.entered_by,
             frame.steps if plan.exact else not plan.plain and bool(frame.steps),
-            # No cause is counted past two.
-            retries and frozenset((cause, min(retries.count(cause), 2)) for cause in retries),
+            frame.retries and self._retries(frame),
             frame.ending and self._ending(frame.ending),
             frame.returns and self._returns(frame, frames),
             frame.children > 1 and plan.joins and _order_of_children(frame, frames),
             *[self._call(frame, open_call) for open_call in frame.calls.values()],
         )
+
+    def _retries(self, frame: Frame) -> Hashable:
+        """How often the agent was asked again, for each cause. None is counted past two."""
+        causes = set(frame.retries)
+        if "invalid" in causes and self._malformed_calls_change_nothing(frame.agent):
+            causes.remove("invalid")
+        return frozenset((cause, min(frame.retries.count(cause), 2)) for cause in causes) or ()
+
+    def _malformed_calls_change_nothing(self, name: str) -> bool:
+        """Whether they are its only invalid answers, and no rule can tell them from a failure."""
+        agent, tools = self._team.agents[name], self._team.tools_of(name).values()
+        answers_freely = agent.output is None and not agent.output_to
+        unnoticed = not self._plan.exact and (name, OTHER_EVENT) not in self._plan.noticed
+        return answers_freely and unnoticed and not any(tool.final for tool in tools)
 
     def _call(self, frame: Frame, open_call: OpenCall) -> Hashable:
         call, approval = open_call.call, open_call.approval

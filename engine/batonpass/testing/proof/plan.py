@@ -41,6 +41,8 @@ OF_CALLS = (
     *("transfer_refused", "returned"),
 )
 
+# The mark of an event that is about no call.
+OTHER_EVENT = "an event"
 
 # To show that a step can run more than n times in a fan-out takes n + 1 items, up to this many.
 MAX_ITEMS = 6
@@ -176,7 +178,7 @@ def _mark(event: Event) -> str:
         return mistake(event.tool)
     if event.type == "returned" or (event.type == "transferred" and event.kind == "delegation"):
         return "a delegation"
-    return getattr(event, "tool", "an event")
+    return getattr(event, "tool", OTHER_EVENT)
 
 
 def _states_in_a_reply(reactions: list[tuple[Event, Any, Any]]) -> int:
