@@ -1,25 +1,26 @@
+import runpy
 from pathlib import Path
 
 import anyio
 import pytest
 
 from batonpass import call, transfer
-from batonpass.cli.importing import load_object
 from batonpass.testing import ScriptedModel, audit, check
 from batonpass_patterns import Handoff
 from tests.support.replay import RECORDINGS, load, replay
 
 RETAIL = Path(__file__).parents[2] / "examples" / "retail"
-RULES = load_object(f"{RETAIL}/policy.py", "rules", kind=list)
-PROMISES = load_object(f"{RETAIL}/policy.py", "promises", kind=list)
-CHANGES = load_object(f"{RETAIL}/policy.py", "CHANGE_ORDER", kind=list)
+with pytest.MonkeyPatch.context() as patch:
+    # The support desk has a team.py too, so this one must not be imported under that name.
+    patch.syspath_prepend(RETAIL)
+    TEAM, POLICY = (runpy.run_path(str(RETAIL / name)) for name in ("team.py", "policy.py"))
+RULES, PROMISES, CHANGES = POLICY["rules"], POLICY["promises"], POLICY["CHANGE_ORDER"]
 IDENTIFY = call("find_user_id_by_email", email="home@example.com")
 PROFILE = call("get_user_details", user_id="home")
 
 
 def fresh_desk():
-    desk = load_object(f"{RETAIL}/team.py", "desk", kind=object)
-    return desk(load_object(f"{RETAIL}/backend.py", "Shop", kind=type)())
+    return TEAM["desk"](TEAM["Shop"]())
 
 
 def outcomes(*changes, order_id, agent="orders", profile=False):

@@ -39,6 +39,10 @@ class Ran:
 def batonpass(tmp_path, monkeypatch, capsys):
     """`batonpass("run", ...)` in an empty working directory, as if in a new process each time."""
     monkeypatch.chdir(tmp_path)
+    # A desk that an earlier test imported would remember its refunds.
+    for name, module in list(sys.modules.items()):
+        if str(Path(DESK).parent) in repr(getattr(module, "__spec__", None)):
+            monkeypatch.delitem(sys.modules, name)
 
     def run(*arguments, stdin=""):
         data = stdin if isinstance(stdin, bytes) else stdin.encode()
