@@ -206,5 +206,6 @@ def test_every_part_of_the_state_is_accounted_for():
     # The search's referee judges a step at once, and no rule sees a turn that a hook blocked.
     never_set = "unchecked blocked"
     known = {*f"{kept} {follows_from_those} {ids_and_text} {for_limits} {only_refuses}".split()}
-    known.update(never_set.split())
+    only_a_steps_code_reads = "answered memo memos shares_memo"
+    known.update(never_set.split(), only_a_steps_code_reads.split())
     assert {*(field.name for field in fields(State) + fields(Frame)), *OpenCall._fields} <= known
