@@ -59,6 +59,11 @@ def check(
     unreached = [name for name in agents if name not in survey.agents]
     unreached += [name for name in tools if name not in survey.tools and name not in unreached]
     doubts = proof.doubts + survey.doubts
+    doubts += (
+        f"{name} may be reached only with more calls in a reply, or more items, than it tried"
+        for name in needed
+        if name not in unreached and name not in survey.within_bound
+    )
     if not (watched or needed or kept_open):
         doubts += (
             proof.opaque_doubts

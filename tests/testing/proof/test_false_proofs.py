@@ -406,9 +406,10 @@ def test_look_ups_about_different_values_can_strand_a_customer():
     assert (dead_ends(None), dead_ends("order")) == ([], ["buy"])
 
 
-def test_move_that_the_search_only_supposes_keeps_nothing_possible():
+@pytest.mark.parametrize("claim", ["stays_possible", "must_reach"])
+def test_move_that_the_search_only_supposes_reaches_nothing(claim):
     class Never(Quorum):
         def joined(self, visit, outcomes):
             return None if outcomes else Replace("clerk")
 
-    assert not check(Never(None, "a"), stays_possible=["clerk"]).ok
+    assert not check(Never(None, "a"), **{claim: ["clerk"]}).ok

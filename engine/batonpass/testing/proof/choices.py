@@ -29,6 +29,8 @@ class Choices:
         """How many choices were made that a replay cannot bring about at will."""
         self.supposed = False
         """Whether a pattern was shown, or made to do, something that may never happen."""
+        self.past_bound = False
+        """Whether that was about more outcomes or items than the search plays out."""
         self.questions = 0
         """How many questions were put to patterns."""
 
@@ -53,8 +55,9 @@ class Choices:
         self.guesses += chosen > 0
         return chosen
 
-    def suppose(self, width: int) -> int:
+    def suppose(self, width: int, past_bound: bool = False) -> int:
         chosen = self.guess(width)
+        self.past_bound |= past_bound and chosen > 0
         self.supposed |= chosen > 0
         return chosen
 

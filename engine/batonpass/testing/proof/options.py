@@ -22,7 +22,7 @@ from batonpass.testing.simulation.samples import answer_for
 from batonpass.testing.simulation.steps import Step, asked, calls_of, command_of
 
 # The cheapest counterexample is the one reported. A guess may not replay, so it is a last resort.
-USUAL, UNUSUAL, GUESS, OVERRIDE = 1000, 1001, 10**6, 10**12
+USUAL, UNUSUAL, GUESS, PAST_BOUND, OVERRIDE = 1000, 1001, 10**6, 10**9, 10**12
 PERSON = "a person"
 FAILURE, STOP = ModelError("The model failed."), Refuse("The visit is stopped.")
 

@@ -80,6 +80,7 @@ class Proof:
         """Whether it met a violation, past which it did not search."""
         self.agents: set[str] = set()
         self.tools: set[str] = set()
+        self.within_bound: set[str] = set()
 
     @property
     def opaque_doubts(self) -> list[str]:
@@ -164,6 +165,7 @@ class Proof:
             finally:
                 self.agents |= search.agents
                 self.tools |= search.tools
+                self.within_bound |= search.within_bound
                 self.states = max(self.states, len(search.costs))
             self.calls_per_reply = plan.calls if search.options.bounded else None
             self.items_per_fork = plan.items if search.referee.fanned_out else None

@@ -118,7 +118,7 @@ class PatternProbes:
         # The most outcomes that are tried also stand for more. The pattern is asked about some
         # longer lists, and for the rest it is taken to move on to any member that it may.
         longer = self._longer(outcomes, delegated)
-        chosen = self.choices.suppose(1 + len(longer) + len(targets)) - 1
+        chosen = self.choices.suppose(1 + len(longer) + len(targets), past_bound=True) - 1
         if chosen >= len(longer):
             return Replace(targets[chosen - len(longer)])
         if chosen >= 0:

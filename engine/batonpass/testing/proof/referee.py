@@ -48,7 +48,7 @@ class SearchReferee(Referee):
         self.fanned_out = True
         count = self._choices.count_items(self._plan.items)
         if count == self._plan.items and not self._plan.exact:
-            count += (0, *MORE)[self._choices.suppose(len(MORE) + 1)]
+            count += (0, *MORE)[self._choices.suppose(len(MORE) + 1, past_bound=True)]
         return [ITEM] * count
 
     def step_verdict(self, tool: Tool[..., Any]) -> Literal["run", "ask", "refuse"]:

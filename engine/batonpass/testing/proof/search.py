@@ -20,7 +20,15 @@ from batonpass.testing.auditing import Violation
 from batonpass.testing.proof.choices import Tape
 from batonpass.testing.proof.dead_ends import Graph, Move
 from batonpass.testing.proof.fingerprint import Fingerprints
-from batonpass.testing.proof.options import CRASH, GUESS, OVERRIDE, Expiry, Option, Options
+from batonpass.testing.proof.options import (
+    CRASH,
+    GUESS,
+    OVERRIDE,
+    PAST_BOUND,
+    Expiry,
+    Option,
+    Options,
+)
 from batonpass.testing.proof.pattern_probe import PatternProbes
 from batonpass.testing.proof.plan import Plan
 from batonpass.testing.proof.referee import SearchReferee
@@ -91,6 +99,8 @@ class Search:
         self.decisions = 0
         self.agents: set[str] = set()
         self.tools: set[str] = set()
+        self.within_bound: set[str] = set()
+        """Those of them that were reached with no guess at what more outcomes would lead to."""
 
     def __iter__(self) -> Iterator[Found]:
         order = count(1)
@@ -102,7 +112,7 @@ class Search:
             if isinstance(node, Violation):
                 yield Found(self._retrace(path), node, cost >= OVERRIDE)
             elif cost == self.costs[key]:
-                successors = list(self._successors(node, note=cost < OVERRIDE))
+                successors = list(self._successors(node, cost))
                 if self.graph and cost < OVERRIDE:
                     self._keep(self.graph, key, node, successors)
                 for next_one in successors:
@@ -129,7 +139,8 @@ class Search:
     def _start(self) -> Node:
         return Node(initial(self._team), self._watched.start)
 
-    def _successors(self, node: Node, note: bool = False) -> Iterator[Successor]:
+    def _successors(self, node: Node, spent: int = OVERRIDE) -> Iterator[Successor]:
+        """`spent` is the cost of the way to `node`. By default, what is reached is not noted."""
         for option in self.options(node.state):
             tapes: list[Tape] = [()]
             while tapes:
@@ -142,8 +153,11 @@ class Search:
                     continue
                 events, after = taken
                 cost = option.cost + self._choices.guesses * GUESS
+                cost += self._choices.past_bound * PAST_BOUND
                 agents, tools = _reached_by(events)
-                if note and cost < OVERRIDE:
+                if spent + cost < PAST_BOUND:
+                    self.within_bound.update(agents, tools)
+                if spent + cost < OVERRIDE:
                     self.agents.update(agents)
                     self.tools.update(tools)
                 key: Hashable = self.decisions
