@@ -80,6 +80,7 @@ def test_an_approval_is_bound_to_the_arguments_that_a_hook_set():
     [
         (hooks(before_tool=raising(Refuse("closed"))), [], "Refused: closed"),
         (hooks(before_tool=raising(KeyError())), [], "Refused: the call could not be checked."),
+        (hooks(before_tool=lambda *_: False), [], "Refused: the call could not be checked."),
         (hooks(before_tool=lambda *_: {"value": "x"}), [], "Bad arguments for lookup"),
         (
             hooks(after_tool=raising(Refuse("private"))),

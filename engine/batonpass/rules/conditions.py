@@ -11,7 +11,14 @@ from batonpass.core.log.events import Call, Event, ToolStarted
 from batonpass.core.team.rule_set import NoDataModel
 from batonpass.core.team.rules import Broken, Lock
 from batonpass.rules.facts import Absent, Fact, Known
-from batonpass.rules.keys import TeamTools, arguments_of, key_in, key_of_call, require_argument
+from batonpass.rules.keys import (
+    TeamTools,
+    arguments_of,
+    key_in,
+    key_of_call,
+    require_argument,
+    require_source,
+)
 from batonpass.rules.monitors import OF_TOOLS, Declaration, Otherwise, ReadData, objection
 
 
@@ -48,6 +55,7 @@ class OnlyIf(Declaration):
     def check(self, tools: TeamTools, has_data: bool) -> None:
         for _, fact in self.facts:
             require_argument(tools, self.guarded, fact.same)
+            require_source(tools, fact.tools, fact.same)
         facts, data = [name for name, _ in self.facts], ["data"] if has_data else []
         shared = arguments_of(tools, self.guarded)
         of_any = {name for tool in self.guarded for name in arguments_of(tools, [tool])}
@@ -58,9 +66,8 @@ class OnlyIf(Declaration):
                 )
         for name, parameter in self.parameters.items():
             if name not in shared + facts + data and parameter.kind is not parameter.VAR_KEYWORD:
-                hint = (
-                    "Pass Runner(data=Model)." if name == "data" else suggest(name, shared + facts)
-                )
+                choices = shared + facts + data
+                hint = "Pass Runner(data=Model)." if name == "data" else suggest(name, choices)
                 raise ValueError(
                     f"its test takes {name!r}, which is no fact and no argument that all its "
                     f"tools have. {hint}"

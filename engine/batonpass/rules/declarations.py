@@ -114,6 +114,8 @@ def only_if(
         raise TeamError("only_if takes, after the test, the words that say why a call is refused.")
     _choice("only_if", "otherwise", otherwise, Otherwise)
     for name, fact in facts.items():
+        if name == "same" and isinstance(fact, str):
+            raise TeamError("only_if has no same=. Put it inside result_of(...).")
         if not isinstance(fact, Fact):
             raise TeamError(f"only_if({name}=...) takes a result_of(...), not {fact!r}.")
         if name == "data":

@@ -1,8 +1,10 @@
 """What rules with `same=` share: keys, and a table by key that is cheap to copy."""
 
-from collections.abc import Hashable, Iterable, Mapping
+import inspect
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
+from pydantic import TypeAdapter
 from pydantic_core import from_json
 
 from batonpass.core.errors import suggest
@@ -61,6 +63,30 @@ def require_argument(tools: TeamTools, names: Iterable[str], argument: str | Non
     for name in names if argument is not None else ():
         if argument is not None and argument not in (known := arguments_of(tools, [name])):
             raise ValueError(f"{name} has no argument {argument!r}. {suggest(argument, known)}")
+
+
+def require_source(tools: TeamTools, names: Sequence[str], same: str | None) -> None:
+    """One of the named tools must take `same`, or be able to return it."""
+    if same is None:
+        return
+    offered = [_keys_of(tool) for name in names for tool in tools[name]]
+    known = [key for keys in offered for key in keys or ()]
+    if None not in offered and same not in known:
+        raise ValueError(
+            f"{' or '.join(names)} neither takes nor returns {same!r}. {suggest(same, known)}"
+        )
+
+
+def _keys_of(tool: Tool[..., Any]) -> list[str] | None:
+    """The names of its arguments and of its result's fields; None if its type leaves them open."""
+    try:
+        result = TypeAdapter(inspect.signature(tool.function, eval_str=True).return_annotation)
+        schemas = [result.json_schema(mode="serialization", by_alias=by) for by in (True, False)]
+    except Exception:  # A return annotation may be anything, or be missing.
+        return None
+    if "properties" not in schemas[0] or schemas[0].get("additionalProperties"):
+        return None
+    return [key for each in (tool.spec.parameters, *schemas) for key in each.get("properties", ())]
 
 
 def _hashable(value: Any) -> Hashable:

@@ -16,6 +16,7 @@ from batonpass.rules.keys import (
     look_up,
     parsed,
     require_argument,
+    require_source,
     with_entry,
 )
 
@@ -101,6 +102,7 @@ class OnlyAfterSame(Declaration):
 
     def check(self, tools: TeamTools, has_data: bool) -> None:
         require_argument(tools, self.guarded, self.same)
+        require_source(tools, self.earlier, self.same)
 
     def keeps_result(self, call: Call) -> bool:
         return call.name in self.earlier and self.same not in call.effective

@@ -119,6 +119,8 @@ async def _before_tool(
     for hook in turn.config.hooks_of(frame.agent).before_tool:
         given = from_json(to_json(call.effective))
         changed = await resolved(hook(turn.context(frame, call.id), call.name, given))
+        if isinstance(changed, bool | str):
+            raise TypeError("before_tool must return arguments or None. To refuse, raise Refuse.")
         if changed is not None and not frame.position.step:
             call, values = _revised(tool, call, changed)
             if call.problem:

@@ -1,6 +1,7 @@
 """What `check` says of rules on real data, and of the dead ends that guards can make."""
 
 import pytest
+from pydantic import BaseModel, Field
 
 from batonpass import Agent, Human, Runner, TeamError, step, tool
 from batonpass.rules import (
@@ -153,6 +154,47 @@ def test_agent_that_a_rule_cuts_off_is_a_dead_end():
 def test_verdict_says_that_tests_are_assumed_able_to_pass():
     report = check(runner(PENDING), stays_possible="refund")
     assert report.ok and f"Assumed able to let a call pass:\n  {PENDING.name}" in str(report)
+
+
+def test_verdict_says_that_two_tools_are_assumed_to_agree_on_a_value():
+    assert check(runner(SAME_ORDER), stays_possible="refund").assumed == (SAME_ORDER.name,)
+
+
+class Order(BaseModel):
+    number: str = Field(serialization_alias="order_no")
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        only_after("refund", "find", same="order_id"),
+        only_if("refund", never_called, "No", order=result_of("find", same="order_id")),
+    ],
+)
+def test_value_that_the_look_up_cannot_give_is_refused_at_construction(rule):
+    def find(email: str) -> Order: ...
+
+    with pytest.raises(TeamError, match="find neither takes nor returns 'order_id'"):
+        runner(rule, team=Agent("clerk", tools=[find, refund]))
+
+
+def test_value_may_come_from_a_field_of_a_typed_result():
+    def find(email: str) -> Order: ...
+    def ship(order_no: str): ...
+
+    rule = only_after("ship", "find", same="order_no")
+    assert check(runner(rule, team=Agent("clerk", tools=[find, ship])), stays_possible="ship").ok
+
+
+def test_test_of_a_forced_counterexample_needs_a_whole_proof():
+    found = check(runner(SAME_ORDER), PENDING).counterexample
+    written = {}
+    exec(found.test(), written)
+    [test] = (function for name, function in written.items() if name.startswith("test_"))
+    test(runner(PENDING), [PENDING])
+    same_words = only_if("refund", lambda order: True, "It is not pending", order=ORDER)
+    with pytest.raises(AssertionError):
+        test(runner(same_words), [PENDING])
 
 
 def test_debt_that_can_never_be_paid_is_named_unasked():

@@ -12,7 +12,7 @@ from batonpass.core.team.agent import tools_of
 from batonpass.core.team.referee import Referee
 from batonpass.core.team.rules import Rule
 from batonpass.rules.conditions import OnlyIf
-from batonpass.rules.monitors import BeforeReply
+from batonpass.rules.monitors import BeforeReply, OnlyAfterSame
 from batonpass.rules.tallies import TotalAtMost
 from batonpass.runtime.runner import Runner, config_of
 from batonpass.testing.auditing import Violation
@@ -90,9 +90,9 @@ class Proof:
     def assumed(self) -> tuple[str, ...]:
         """The enforced rules that were taken to be able to let a call pass."""
         rules, opaque = self._rules.enforced, self._rules.opaque
-        return tuple(
-            r.name for r in rules if r in opaque or isinstance(r.step, OnlyIf | TotalAtMost)
-        )
+        # Two tools may never agree on a `same=` value, as when one has it as text.
+        on_values = (OnlyIf, TotalAtMost, OnlyAfterSame)
+        return tuple(r.name for r in rules if r in opaque or isinstance(r.step, on_values))
 
     def run(self) -> "Proof":
         try:
@@ -255,8 +255,8 @@ class Proof:
             if [_outline(event) for event in stepped.events] == on_paper:
                 stranded = Violation(rule, stepped.events[-1], why)
                 story = counterexample_of(stepped.history, stranded, dead_end=True)
-                arguments = "" if rule in self._debts else f", stays_possible=[{name!r}]"
-                assertion = f"{name!r} not in check(runner, rules{arguments}).dead_ends"
+                asked = "rules" if rule in self._debts else f"stays_possible=[{name!r}]"
+                assertion = f"check(runner, {asked}).ok"
                 self.dead_ends.setdefault(name, replace(story, assertion=assertion))
                 return
         self.doubts.append(

@@ -116,7 +116,7 @@ def counterexample_of(
     log = tuple(event for played in history[: len(steps)] for event in played.events)
     # `audit` would ask the rule's own test, which need not say no to made-up arguments.
     forced = bool(steps) and violation.rule in steps[-1].fails
-    assertion = "check(runner, rules).counterexample is None" if forced else None
+    assertion = "check(runner, rules).ok" if forced else None
     return Counterexample(violation, tuple(story), tuple(steps), script, log, assertion=assertion)
 
 
@@ -138,7 +138,7 @@ def _tell(
             yield f"a pattern's test says {', '.join('yes' if t else 'no' for t in step.tests)}"
         if not index:
             yield from (f"there {'is 1 item' if n == 1 else f'are {n} items'}" for n in step.items)
-    yield from (f"{rule} says no" for rule in step.fails)
+    yield from (f"this call does not meet {rule}" for rule in step.fails)
 
 
 def describe(event: ev.Event) -> str | None:
