@@ -301,6 +301,8 @@ def step_work(events: Sequence[Event]) -> dict[str, int]:
         if event.type != "user_message" and event.type != "resumed" and event.type != "transferred":
             continue
         if event.position is None:
+            if event.type == "user_message" and event.frame in steps:
+                work[event.frame] = event.seq  # The answer to a step's question starts a new call.
             continue
         work[event.seq] = event.seq
         if event.type == "user_message":
