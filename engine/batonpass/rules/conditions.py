@@ -10,7 +10,7 @@ from batonpass.core.errors import suggest
 from batonpass.core.log.events import Call, Event, ToolStarted
 from batonpass.core.team.rule_set import NoDataModel
 from batonpass.core.team.rules import Broken, Lock
-from batonpass.rules.facts import Absent, Fact, Known
+from batonpass.rules.facts import NOTHING_KNOWN, Absent, Fact, Known
 from batonpass.rules.keys import (
     TeamTools,
     arguments_of,
@@ -43,7 +43,7 @@ class OnlyIf(Declaration):
         return None if variadic else frozenset(self.parameters)
 
     def start(self) -> tuple[Known, ...]:
-        return (Known(),) * len(self.facts)
+        return (NOTHING_KNOWN,) * len(self.facts)
 
     def events(self) -> tuple[str, ...]:
         return (*OF_TOOLS, "resumed")
@@ -51,6 +51,12 @@ class OnlyIf(Declaration):
     def named_tools(self) -> tuple[str, ...]:
         listed = (tool for _, fact in self.facts for tool in fact.tools)
         return tuple(dict.fromkeys((*self.guarded, *listed)))
+
+    def judges(self, tool: str) -> bool:
+        return tool in self.guarded
+
+    def parts(self) -> tuple[Fact, ...]:
+        return tuple(fact for _, fact in self.facts)
 
     def check(self, tools: TeamTools, has_data: bool) -> None:
         for _, fact in self.facts:
@@ -103,10 +109,11 @@ class OnlyIf(Declaration):
     def judge(self, state: tuple[Known, ...], event: Event, read_data: ReadData) -> Broken | None:
         if event.type != "tool_started" or event.tool not in self.guarded:
             return None
-        values = dict(event.arguments)
-        for (name, fact), known in zip(self.facts, state, strict=True):
-            values[name] = fact.value(known, key_of_call(event.arguments, fact.same))
-            if isinstance(values[name], Absent):
+        arguments = event.arguments
+        values = arguments.copy()
+        for index, (name, fact) in enumerate(self.facts):
+            values[name] = value = fact.value(state[index], key_of_call(arguments, fact.same))
+            if type(value) is Absent:
                 if not self.is_optional(name):
                     return self.missing(event.tool, fact)
                 del values[name]
@@ -114,7 +121,8 @@ class OnlyIf(Declaration):
 
     def passes(self, event: ToolStarted, values: dict[str, Any], read_data: ReadData) -> bool:
         if self._names is not None:
-            values = {name: values[name] for name in self._names if name in values}
+            for unwanted in values.keys() - self._names:
+                del values[unwanted]
         if "data" in self.parameters:
             # A tool may accept any argument, so one named `data` counts only if there is no data.
             try:
@@ -124,17 +132,10 @@ class OnlyIf(Declaration):
                     raise
         answer = self.test(**values)
         # These are all true to Python, whatever the test meant.
-        if not isinstance(answer, bool) and isinstance(answer, Awaitable | Iterator | Broken):
+        if type(answer) is not bool and isinstance(answer, Awaitable | Iterator | Broken):
             raise TypeError(f"its test must return True or False, not a {type(answer).__name__}")
         return bool(answer)
 
     def follow(self, state: tuple[Known, ...], event: Event) -> tuple[Known, ...]:
-        after = list(state)
-        for index, (_, fact) in enumerate(self.facts):
-            if event.type == "tool_started" and event.tool in fact.tools:
-                after[index] = fact.started(state[index], event)
-            elif event.type == "tool_finished" and event.tool in fact.tools:
-                after[index] = fact.finished(state[index], event)
-            elif event.type == "resumed":
-                after[index] = fact.resumed(state[index])
-        return tuple(after)
+        pairs = zip(self.parts(), state, strict=True)
+        return tuple(fact.follow(known, event) for fact, known in pairs)

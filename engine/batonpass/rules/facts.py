@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
-from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from batonpass.core.log.events import ToolFinished, ToolStarted
+from batonpass.core.log.events import Event, ToolFinished, ToolStarted
 from batonpass.rules.keys import EMPTY, Key, Table, key_in, look_up, parsed, with_entry
 
 Keep: TypeAlias = Literal["last", "first", "all", "calls"]
@@ -21,20 +20,23 @@ class Absent(Enum):
 
 
 # Its entry stands for every key that has none of its own.
-OTHER_KEYS: Key = (Absent.VOID,)
+OTHER_KEYS: Key = (object(),)
 ALL_VOID = with_entry(EMPTY, OTHER_KEYS, Absent.VOID)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Found:
     """One successful call. Its result is parsed only if a test asks for it."""
 
     arguments: dict[str, Any]
     text: str
+    _parsed: Any = field(default=Absent.MISSING, compare=False, repr=False)
 
-    @cached_property
+    @property
     def result(self) -> Any:
-        return parsed(self.text)
+        if type(self._parsed) is Absent:
+            self._parsed = parsed(self.text)
+        return self._parsed
 
 
 class Running(NamedTuple):
@@ -55,6 +57,9 @@ class Known(NamedTuple):
     running: dict[str, Running] = {}  # noqa: RUF012 (It is never changed in place.)
 
 
+NOTHING_KNOWN = Known()
+
+
 @dataclass(frozen=True)
 class Fact:
     """What `result_of` returns."""
@@ -69,19 +74,31 @@ class Fact:
             return [found.result for found in look_up(known.entries, key, ())]
         if self.keep == "calls":
             return [(found.arguments, found.result) for found in look_up(known.entries, key, ())]
-        for call in known.running.values() if self.keep == "last" else ():
-            if _overlap(call.key, key):
-                return Absent.VOID
-        found = look_up(known.entries, key, Absent.MISSING)
-        return found if isinstance(found, Absent) else found.result
+        if known.running and self.keep == "last":
+            for call in known.running.values():
+                if _overlap(call.key, key):
+                    return Absent.VOID
+        found = look_up(known.entries, key)
+        return found.result if isinstance(found, Found) else found or Absent.MISSING
+
+    def hears(self, tool: str) -> bool:
+        return tool in self.tools
+
+    def follow(self, state: Known, event: Event) -> Known:
+        if event.type == "tool_started":
+            return self.started(state, event) if event.tool in self.tools else state
+        if event.type == "tool_finished":
+            return self.finished(state, event) if event.tool in self.tools else state
+        return self.resumed(state) if event.type == "resumed" else state
 
     def started(self, known: Known, event: ToolStarted) -> Known:
-        key, writes = key_in(event.arguments, self.same), event.tool != self.tools[0]
+        arguments = event.arguments
+        key, writes = key_in(arguments, self.same), event.tool != self.tools[0]
         running, overlapped = known.running.copy(), False
         for id, other in known.running.items():
             if (writes or other.writes) and _overlap(key, other.key):
                 running[id], overlapped = other._replace(overlapped=True), True
-        running[event.call] = Running(key, event.arguments, writes, overlapped)
+        running[event.call] = Running(key, arguments, writes, overlapped)
         return Known(known.entries, running)
 
     def resumed(self, known: Known) -> Known:
@@ -94,18 +111,16 @@ class Fact:
         return known if call is None else Known(self._after(known.entries, call, event), running)
 
     def _after(self, entries: Table, call: Running, event: ToolFinished) -> Table:
-        key, found = call.key, None
+        key, found, status, original = call.key, None, event.status, event.original
         # A hook withheld the result. The model takes that for a failure, but the tool did succeed.
-        withheld = event.status == "error" and event.original is not None
-        if event.ok or withheld:
-            found = Found(
-                call.arguments, event.result if event.original is None else event.original
-            )
+        withheld = status == "error" and original is not None
+        if status == "ok" or withheld:
+            found = Found(call.arguments, event.result if original is None else original)
             key = key_in(found.result, self.same) if key is None else key
         if self.keep == "last":
-            unseen = key is None if event.ok else withheld or call.repeated
+            unseen = key is None if status == "ok" else withheld or call.repeated
             unseen_change = call.writes and unseen
-            if call.overlapped or unseen_change or event.status in NO_RESULT:
+            if call.overlapped or unseen_change or status in NO_RESULT:
                 return ALL_VOID if key is None else with_entry(entries, key, Absent.VOID)
         if withheld and self.keep in ("last", "first"):
             return entries

@@ -36,13 +36,16 @@ def key_in(values: object, same: str | None) -> Key | None:
         return ()
     if not isinstance(values, dict) or same not in values:
         return None
-    return (_hashable(values[same]),)
+    value = values[same]
+    return (value if type(value) is str else _hashable(value),)
 
 
-def key_of_call(arguments: object, same: str | None) -> Key:
+def key_of_call(arguments: Mapping[str, Any], same: str | None) -> Key:
     """The key of a guarded call. Leaving the argument out counts as passing null."""
-    key = key_in(arguments, same)
-    return (None,) if key is None else key
+    if same is None:
+        return ()
+    value = arguments.get(same)
+    return (value if type(value) is str else _hashable(value),)
 
 
 def parsed(result: str) -> Any:

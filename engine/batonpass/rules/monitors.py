@@ -100,6 +100,9 @@ class OnlyAfterSame(Declaration):
     def named_tools(self) -> tuple[str, ...]:
         return self.guarded + self.earlier
 
+    def judges(self, tool: str) -> bool:
+        return tool in self.guarded
+
     def check(self, tools: TeamTools, has_data: bool) -> None:
         require_argument(tools, self.guarded, self.same)
         require_source(tools, self.earlier, self.same)

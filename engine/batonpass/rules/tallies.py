@@ -56,10 +56,11 @@ class Tally(Declaration):
             return self.start() if self.begins_afresh(event) else state
         if event.tool not in self.tools:
             return state
-        total = self._plus(self._so_far(state, event.arguments), event.arguments)
+        arguments = event.arguments
         if self.same is None:
-            return total
-        return with_entry(state, key_of_call(event.arguments, self.same), total)
+            return self._plus(state, arguments)
+        key = key_of_call(arguments, self.same)
+        return with_entry(state, key, self._plus(look_up(state, key, 0), arguments))
 
     def _so_far(self, state: Any, arguments: dict[str, Any]) -> Any:
         return state if self.same is None else look_up(state, key_of_call(arguments, self.same), 0)

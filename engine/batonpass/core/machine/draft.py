@@ -75,7 +75,8 @@ class Draft:
     def objections(self, event: ev.Event) -> Iterable[Objection]:
         """What the enforced rules object to in `event`."""
         rules, state = self.team.rules, self.state
-        return rules.objections(state.rules, event, state.data) if rules.rules else ()
+        heard = rules.types and event.type in rules.types
+        return rules.objections(state.rules, event, state.data) if heard else ()
 
     def objection(self, event: ev.Event) -> Objection | None:
         return next(iter(self.objections(event)), None)

@@ -21,7 +21,8 @@ def start_tool(draft: Draft, frame: Frame, open_call: OpenCall) -> None:
     """Start the call if its turn has come and all allow it. An external one is listed instead."""
     if not may_spend(draft, frame, "tool_calls"):
         return
-    if draft.team.rules and _must_wait(draft, frame, open_call):
+    alone = len(frame.calls) == len(draft.state.frames) == 1
+    if not alone and draft.team.rules and _must_wait(draft, frame, open_call):
         return
     event = started(draft, frame, open_call)
     if not admit(draft, frame, open_call, event):

@@ -8,7 +8,7 @@ from batonpass.core.errors import TeamError, suggest
 from batonpass.core.log.events import STORED_TYPES, Call, Event
 from batonpass.core.log.writes import StoredData
 from batonpass.core.team.data import DataModel
-from batonpass.core.team.rules import Broken, Lock, Monitor, NeedsApproval, Rule, monitor_of
+from batonpass.core.team.rules import Broken, Lock, Monitor, NeedsApproval, Part, Rule, monitor_of
 
 
 class NoDataModel(TeamError):
@@ -27,14 +27,41 @@ class Objection(NamedTuple):
         return f"Refused by a rule: {self.message}."
 
 
+class _Audience(NamedTuple):
+    """Who hears one kind of event. Most rules hear few, and are spared the others."""
+
+    rules: list[tuple[int, Monitor]]
+    judges: list[tuple[int, Monitor]]
+    followers: list[tuple[int, Part]]
+
+
 class RuleSet:
+    """Its states are one for each rule, and then one for each part that rules are made of."""
+
     def __init__(self, rules: Iterable[object] = (), data: DataModel | None = None) -> None:
         self.rules = tuple(map(_checked, rules))
         self.monitors = tuple(map(monitor_of, self.rules))
         self.start = tuple(rule.start for rule in self.rules)
+        self._parts: dict[tuple[Part, frozenset[str], int], int] = {}
+        """Where the state of each part is, by the part, the types that it hears and its start."""
+        self._places = [self._place_parts(rule) for rule in self.rules]
+        self.types = frozenset().union(*map(_types_heard, self.rules))
+        """The types of event that some rule hears."""
         self._data = data
-        self._listeners: dict[tuple[str, str | None], list[tuple[int, Monitor]]] = {}
+        self._audiences: dict[tuple[str, str | None], _Audience] = {}
         self._tools = {name for rule in self.rules for name in rule.tools}
+
+    def _place_parts(self, rule: Rule[Any]) -> list[int]:
+        """Where the state of each part of `rule` is kept. An equal part may be there already."""
+        places = []
+        for number, part in enumerate(monitor_of(rule).parts()):
+            start = rule.start[number]
+            key = (part, _types_heard(rule), id(start))
+            if key not in self._parts:
+                self._parts[key] = len(self.start)
+                self.start += (start,)
+            places.append(self._parts[key])
+        return places
 
     def __iter__(self) -> Iterator[Rule[Any]]:
         return iter(self.rules)
@@ -46,11 +73,13 @@ class RuleSet:
         self, states: tuple[Any, ...], event: Event, data: StoredData
     ) -> Iterator[Objection]:
         """Each rule that `event` would break, but for those that an approval has lifted."""
-        read_data = partial(self._read, data)
+        read_data, state_at = partial(self._read, data), states.__getitem__
         lifted = list(event.lifted) if event.type == "tool_started" else []
-        for index, monitor in self._listeners_to(event):
+        for index, monitor in self._audience_of(event).judges:
+            places = self._places[index]
+            state = tuple(map(state_at, places)) if places else states[index]
             try:
-                verdict = monitor.judge(states[index], event, read_data)
+                verdict = monitor.judge(state, event, read_data)
             except NoDataModel:
                 raise
             except Exception as error:
@@ -64,17 +93,17 @@ class RuleSet:
 
     def follow(self, states: tuple[Any, ...], event: Event) -> tuple[Any, ...]:
         """The rules' states after `event`."""
-        listeners = self._listeners_to(event)
-        if not listeners:
+        followers = self._audience_of(event).followers
+        if not followers:
             return states
         after = list(states)
-        for index, monitor in listeners:
+        for index, monitor in followers:
             after[index] = monitor.follow(states[index], event)
         return tuple(after)
 
     def locks(self, call: Call, external: bool) -> list[Lock]:
         """What `call` must have to itself while it is under way."""
-        listeners = self._hearing("tool_started", call.name)
+        listeners = self._audience("tool_started", call.name).rules
         locks = [lock for _, monitor in listeners for lock in monitor.locks(call)]
         if external:
             # Nobody can know which of two listed calls will be answered, so both might pass.
@@ -84,34 +113,47 @@ class RuleSet:
 
     def reads_data(self, tool: str) -> bool:
         """Whether judging a call to `tool` reads the conversation's data."""
-        return any(monitor.reads_data(tool) for _, monitor in self._hearing("tool_started", tool))
+        listeners = self._audience("tool_started", tool).rules
+        return any(monitor.reads_data(tool) for _, monitor in listeners)
 
     def keeps_result(self, call: Call) -> bool:
         """Whether a rule needs what `call` returns."""
-        listeners = self._hearing("tool_finished", call.name)
+        listeners = self._audience("tool_finished", call.name).rules
         return any(monitor.keeps_result(call) for _, monitor in listeners)
 
-    def _listeners_to(self, event: Event) -> list[tuple[int, Monitor]]:
-        if event.type == "tool_started" or event.type == "tool_finished":
-            return self._hearing(event.type, event.tool)
-        return self._hearing(event.type, None)
+    def _audience_of(self, event: Event) -> _Audience:
+        tool = event.tool if event.type == "tool_started" or event.type == "tool_finished" else None
+        return self._audiences.get((event.type, tool)) or self._audience(event.type, tool)
 
-    def _hearing(self, type: str, tool: str | None) -> list[tuple[int, Monitor]]:
-        """The rules that hear such an event. Most hear few, so this spares them the others."""
+    def _audience(self, type: str, tool: str | None) -> _Audience:
         if tool is not None and tool not in self._tools:
             tool = ""  # A model can invent any number of names, and all unnamed tools are alike.
-        if (type, tool) not in self._listeners:
-            self._listeners[type, tool] = [
-                (index, monitor)
-                for index, (rule, monitor) in enumerate(zip(self.rules, self.monitors, strict=True))
-                if (rule.on is None or type in rule.on) and (tool is None or monitor.hears(tool))
-            ]
-        return self._listeners[type, tool]
+        if (type, tool) not in self._audiences:
+            self._audiences[type, tool] = self._gather(type, tool)
+        return self._audiences[type, tool]
+
+    def _gather(self, type: str, tool: str | None) -> _Audience:
+        audience = _Audience([], [], [])
+        for index, (rule, monitor) in enumerate(zip(self.rules, self.monitors, strict=True)):
+            if (rule.on is None or type in rule.on) and (tool is None or monitor.hears(tool)):
+                audience.rules.append((index, monitor))
+                if tool is None or monitor.judges(tool):
+                    audience.judges.append((index, monitor))
+                if not self._places[index]:
+                    audience.followers.append((index, monitor))
+        for (part, types, _), index in self._parts.items():
+            if type in types and (tool is None or part.hears(tool)):
+                audience.followers.append((index, part))
+        return audience
 
     def _read(self, data: StoredData) -> Any:
         if self._data is None:
             raise NoDataModel("A rule's test takes data. Pass data=YourModel.")
         return self._data.read(data)
+
+
+def _types_heard(rule: Rule[Any]) -> frozenset[str]:
+    return frozenset(STORED_TYPES if rule.on is None else rule.on)
 
 
 def _checked(rule: object) -> Rule[Any]:

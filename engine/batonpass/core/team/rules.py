@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from batonpass.core.log.events import Call, Event
 from batonpass.core.team.tools import Tool
@@ -61,6 +61,14 @@ class Lock(NamedTuple):
         return overlap and self.resource == other.resource
 
 
+class Part(Protocol):
+    """Keeps a state that several rules may need. Of equal parts, the engine runs only one."""
+
+    def hears(self, tool: str) -> bool: ...
+
+    def follow(self, state: Any, event: Event) -> Any: ...
+
+
 class Monitor:
     """A rule as the engine runs it. A built-in rule's `step` is a monitor."""
 
@@ -81,6 +89,14 @@ class Monitor:
     def hears(self, tool: str) -> bool:
         """Whether events about `tool` can matter. It is "" for a tool that no rule names."""
         return True
+
+    def judges(self, tool: str) -> bool:
+        """Whether it may object to an event about `tool`, which it hears."""
+        return True
+
+    def parts(self) -> tuple[Part, ...]:
+        """If its state is a tuple of the states of parts, those parts."""
+        return ()
 
     def locks(self, call: Call) -> Iterable[Lock]:
         return ()
