@@ -51,13 +51,15 @@ async def ask(
     try:
         reply = checked_reply(await model.respond(request, on_text), model.name)
     except ModelError as error:
-        _charge(turn, bill, getattr(error, "usage", None))
+        if usage := getattr(error, "usage", None):
+            _charge(turn, bill, usage)
         raise
     bill["model"] = clean(reply.model or model.name)
     if isinstance(reply.provider, str):
         bill["provider"] = clean(reply.provider)
-    _charge(turn, bill, reply.usage)
-    if not reply.usage and (turn.config.team.limits.tokens or turn.config.team.limits.cost):
+    if reply.usage:
+        _charge(turn, bill, reply.usage)
+    elif turn.config.team.limits.tokens or turn.config.team.limits.cost:
         logger.warning("%r reported no usage, so the limits cannot count this call.", model.name)
     return reply
 
@@ -68,7 +70,6 @@ def described(error: BaseException) -> str:
     return clip(str(error) if ours else f"{type(error).__name__}: {error}", 2000)
 
 
-def _charge(turn: TurnContext, bill: fx.Bill, usage: Tokens | None) -> None:
-    if usage:
-        bill["usage"] = usage
-        bill["cost"] = turn.config.prices.cost(bill["model"], bill["provider"], usage)
+def _charge(turn: TurnContext, bill: fx.Bill, usage: Tokens) -> None:
+    bill["usage"] = usage
+    bill["cost"] = turn.config.prices.cost(bill["model"], bill["provider"], usage)

@@ -118,10 +118,12 @@ async def _answer(
             _check_size(reply)
     except Refuse as refusal:
         return fx.ModelAnswered(frame.id, bill, fault="refused", problem=refusal_note(refusal))
-    if not sent:
+    if on_text and not sent:
         live(reply.text)
 
-    answer = fx.ModelAnswered(frame.id, bill, clean(reply.text), native=_storable(reply.native))
+    answer = fx.ModelAnswered(frame.id, bill, clean(reply.text))
+    if native := reply.native:
+        answer.native = Native(origin=native.origin, data=from_json(to_json(native.data)))
     for index, written in enumerate(reply.calls):
         id = call_id(frame.model_call_seq, index)
         answer.calls += (await check_call(turn, frame, menus.get(written.name, menu), id, written),)
@@ -140,7 +142,3 @@ def _check_size(reply: Reply) -> None:
         size += len(call.name) + len(call.arguments)
     if size > MAX_REPLY or (reply.native and size + len(to_json(reply.native.data)) > MAX_REPLY):
         raise ModelError(f"The reply, with its calls, is over {MAX_REPLY:,} characters in all.")
-
-
-def _storable(native: Native | None) -> Native | None:
-    return native and Native(origin=native.origin, data=from_json(to_json(native.data)))

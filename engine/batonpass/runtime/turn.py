@@ -10,6 +10,7 @@ from anyio.abc import TaskGroup
 
 from batonpass.core.errors import BatonpassError, CommandRefused, StoreError
 from batonpass.core.log.commands import Command
+from batonpass.core.log.events import ToolStarted
 from batonpass.core.machine import effects as fx
 from batonpass.core.machine.decide import Decision, decide
 from batonpass.core.machine.draft import UNKNOWN
@@ -94,9 +95,9 @@ class Turn:
         """Make a stored decision the present state, and tell the stream and the hooks."""
         turn, hooks, self._appending = self._context, self._context.config.hooks, None
         turn.conversation.extend(decision.events, decision.state)
-        tools_of = turn.config.team.tools_of
+        team = turn.config.team
         for event in decision.events:
-            if event.type == "tool_started" and not tools_of(event.agent)[event.tool]._is_async:
+            if type(event) is ToolStarted and not team.tools_of(event.agent)[event.tool]._is_async:
                 turn.starts[event.call] = Start()
         if decision.cause:
             logger.error("A pattern raised.", exc_info=decision.cause)
@@ -154,7 +155,8 @@ class Turn:
             )
         else:
             work = call_model(turn, frame)
-        left = seconds_left(turn.config.team, state, frame)
+        team = turn.config.team
+        left = seconds_left(team, state, frame) if team.metered or team.budgeted else None
         if left is None:
             return await work
         with anyio.move_on_after(state.at + left + CLOCK_MARGIN - time.time()):

@@ -113,20 +113,21 @@ class Transcript:
         self._step_errors: dict[int, str] = {}  # by frame
 
     def add(self, event: ev.Event) -> None:
-        if event.type == "model_called" or event.turn == self._blocked_turn:
+        if type(event) is ev.ModelCalled or event.turn == self._blocked_turn:
             return
         info = self.frames.get(event.frame, NOWHERE)
         said: tuple[Message, ...]
-        if event.type == "model_replied" and event.cut_to:
+        if type(event) is ev.ModelReplied and event.cut_to:
             self.cuts.setdefault(event.agent, []).append((event, info))
         match event.type:
             case "model_replied" if event.calls:
                 batch = _Batch(event, [event])
-                self._batches.update((call.id, batch) for call in event.calls)
+                for call in event.calls:
+                    self._batches[call.id] = batch
             case "model_replied" if event.text.strip():
                 own = (Message("assistant", event.text, native=event.native),)
                 self.entries.append(Entry((event,), info, event.agent, own))
-            case "tool_started":
+            case "tool_started" if info.delegations:
                 self._acted.update([sent.call for sent in info.delegations if sent.call])
             case "tool_finished":
                 if event.foreign and event.status != "unknown":

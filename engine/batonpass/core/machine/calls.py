@@ -1,5 +1,7 @@
 """One reply's calls: mistakes are refused, tools run, and only then does control move."""
 
+from operator import attrgetter
+
 from batonpass.core.errors import DataError
 from batonpass.core.log import events as ev
 from batonpass.core.log.frozen import build
@@ -19,22 +21,25 @@ ANSWERED = "Not made: a final tool in the same reply gave your answer."
 
 
 def settle_calls(draft: Draft, frame: Frame) -> None:
-    ready = [open_call for open_call in frame.calls.values() if open_call.phase in READY]
-    if not ready:
+    any_ready = False
+    for open_call in list(frame.calls.values()):
+        if open_call.phase in READY:
+            any_ready = True
+            # A visit that runs out of its budget closes all its calls at once.
+            if open_call.call.id in frame.calls:
+                _settle_call(draft, frame, open_call)
+    if not any_ready or frame.id not in draft.state.frames or draft.limit:
         return
-    for open_call in ready:
-        # A visit that runs out of its budget closes all its calls at once.
-        if open_call.call.id in frame.calls:
-            _settle_call(draft, frame, open_call)
     left = list(frame.calls.values())
-    if frame.id not in draft.state.frames or draft.limit or "tool" in [o.call.kind for o in left]:
-        return
+    for open_call in left:
+        if open_call.call.kind == "tool":
+            return
     if frame.ending:  # A final tool has answered for the agent.
         for open_call in left:
             draft.close(frame, open_call, "skipped", ANSWERED)
         return
     # A transfer that a tool returned goes before those that the model wrote.
-    for open_call in sorted(left, key=lambda open_call: not open_call.by_tool):
+    for open_call in sorted(left, key=attrgetter("by_tool"), reverse=True):
         if open_call.phase != "delegated" and not _move_control(draft, frame, open_call):
             return
 

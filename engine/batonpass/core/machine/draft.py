@@ -51,10 +51,10 @@ class Draft:
         """How the next event begins: in a frame, or for a name whose first frame it `opens`."""
         state = self.state
         seq = state.seq + 1
-        if isinstance(who, str):
-            agent, frame = who, seq if opens else 0
-        else:
+        if isinstance(who, Frame):
             agent, frame = who.agent, who.id
+        else:
+            agent, frame = who, seq if opens else 0
         return {
             "seq": seq,
             "turn": state.turn if state.status == "running" else state.turn + 1,

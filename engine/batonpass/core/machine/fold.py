@@ -48,8 +48,9 @@ def observe(state: State, event: ev.Event, rules: RuleSet) -> None:
 
 def fold(state: State, event: ev.Event, rules: RuleSet = NO_RULES) -> None:
     """Change `state` by one event. A live turn and a reload both come through here."""
-    observe(state, event, rules)
     running = state.status == "running"
+    if rules.types or not running or type(event) in WRITING_TYPES:
+        observe(state, event, rules)
     seq, turn, at = event.seq, event.turn, event.at
     if seq != state.seq + 1 or turn != state.turn + (not running):
         raise _broken(event, "it is out of sequence, or in the wrong turn")
@@ -146,7 +147,8 @@ def _open_root(state: State, event: ev.UserMessage | ev.Resumed, position: ev.Po
 
 def _model_called(state: State, event: ev.ModelCalled) -> None:
     frame = _active(state, event)
-    _require(not frame.calls and not frame.model_call_seq, event, "a call has no result")
+    if frame.calls or frame.model_call_seq:
+        raise _broken(event, "a call has no result")
     frame.model_call_seq, frame.unread = event.seq, 0
     frame.steps += 1
     state.model_calls += 1
@@ -156,7 +158,8 @@ def _model_called(state: State, event: ev.ModelCalled) -> None:
 def _billed(state: State, event: ev.ModelReplied | ev.ModelFailed | ev.Summarised) -> Frame:
     """End the frame's model call, and charge it to the turn and to every visit around it."""
     frame = _active(state, event)
-    _require(bool(frame.model_call_seq), event, "no model was called")
+    if not frame.model_call_seq:
+        raise _broken(event, "no model was called")
     frame.model_call_seq = 0
     if event.usage:
         spenders: list[State | Frame] = [state, *state.lineage(frame)]
@@ -167,8 +170,8 @@ def _billed(state: State, event: ev.ModelReplied | ev.ModelFailed | ev.Summarise
 
 
 def _model_replied(frame: Frame, event: ev.ModelReplied) -> None:
-    if event.calls:
-        frame.calls = {call.id: OpenCall(call) for call in event.calls}
+    if calls := event.calls:
+        frame.calls = {call.id: OpenCall(call) for call in calls}
         if "empty" in frame.retries:
             frame.retries = tuple(cause for cause in frame.retries if cause != "empty")
     elif event.fault:
@@ -226,7 +229,8 @@ def _approval_decided(frame: Frame, event: ev.ApprovalDecided) -> None:
 def _tool_finished(state: State, event: ev.ToolFinished) -> None:
     frame = _frame(state, event)
     open_call = frame.calls.get(event.call)
-    _keep_memo(state, frame, event)
+    if frame.shares_memo or event.memo is not None:
+        _keep_memo(state, frame, event)
     if event.transfer:
         _change_call(frame, event, "redirect", call=event.transfer, by_tool=True)
         return
@@ -361,12 +365,14 @@ def _replied(state: State, event: ev.Replied) -> None:
 
 
 def _turn_ended(state: State, event: ev.TurnEnded) -> None:
-    if event.position:
+    if position := event.position:
         _require_unwound(state, event)
         if state.steps_started and state.frames:
             state.last_visit = state.root
-        state.home, state.frames = event.position, {}
+        state.home, state.frames = position, {}
     state.status, state.closing, state.owner = event.status, None, event.owner
+    if not state.frames:
+        return
     _require(not pending(state), event, "a call has no result")
     for frame in state.frames.values():
         # No event records the verdict on a step that has yet to start, so it is asked for again.
@@ -392,7 +398,7 @@ def _open_question(frame: Frame, event: ev.ToolFinished) -> None:
 def _open(
     state: State, event: ev.Event, agent: str, position: ev.Position, delegations: Delegations
 ) -> Frame:
-    frame = Frame(event.seq, agent, position, began=state.clock, queue=position.branches)
+    frame = Frame(event.seq, agent, position, state.clock, queue=position.branches)
     if position.step:
         _open_step_call(frame, call_id(frame.id, 0))
     if delegations:
@@ -412,7 +418,9 @@ def _frame(state: State, event: ev.Event) -> Frame:
 
 
 def _active(state: State, event: ev.Event) -> Frame:
-    frame = _frame(state, event)
+    frame = state.frames.get(event.frame)
+    if frame is None or frame.agent != event.agent:
+        raise _broken(event, f"{event.agent!r} has no such visit")
     if frame.children or frame.queue:
         raise _broken(event, "that agent is not active")
     return frame
@@ -426,13 +434,15 @@ def _change_call(frame: Frame, event: Any, change: Change, **fields: Any) -> Non
 
 
 def _close_call(frame: Frame, event: Any) -> None:
-    if event.call is not None:
-        _require(frame.calls.pop(event.call, None) is not None, event, "its call is not open")
+    call = event.call
+    if call is not None and frame.calls.pop(call, None) is None:
+        raise _broken(event, "its call is not open")
 
 
 def _require_unwound(state: State, event: ev.Event) -> None:
     for frame in state.frames.values():
-        _require(not frame.calls and not frame.children, event, "a call has no result")
+        if frame.calls or frame.children:
+            raise _broken(event, "a call has no result")
 
 
 def _require(holds: bool, event: ev.Event, problem: str) -> None:

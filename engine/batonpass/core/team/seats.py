@@ -40,14 +40,12 @@ class Seat:
     actions: dict[str, OfferedAction] = field(default_factory=dict)
     menus: dict[object, Any] = field(default_factory=dict)
     """The menus built so far, which `machine.menu` keeps here."""
+    name: str = field(init=False)
+    human: bool = field(init=False)
 
-    @property
-    def name(self) -> str:
-        return self.member.who.name
-
-    @property
-    def human(self) -> bool:
-        return isinstance(self.member.who, Human)
+    def __post_init__(self) -> None:
+        self.name = self.member.who.name
+        self.human = isinstance(self.member.who, Human)
 
     @property
     def tools(self) -> Mapping[str, Tool[..., Any]]:
