@@ -14,20 +14,25 @@ from batonpass.core.team.tools import Tool
 Key: TypeAlias = tuple[Hashable, ...]
 TeamTools: TypeAlias = Mapping[str, list[Tool[..., Any]]]
 
-# A rule's state is never changed in place. With buckets, one change copies only a small dict.
-Table: TypeAlias = tuple[dict[Key, Any], ...]
-BUCKETS = 32
-EMPTY: Table = ({},) * BUCKETS
+# A rule's state is never changed in place. A table is shelves of buckets, so that one change
+# copies only two short tuples and a small dict.
+Table: TypeAlias = tuple[tuple[dict[Key, Any], ...], ...]
+WIDTH = 16
+EMPTY: Table = (({},) * WIDTH,) * WIDTH
 
 
 def look_up(table: Table, key: Key, default: Any = None) -> Any:
-    return table[hash(key) % BUCKETS].get(key, default)
+    code = hash(key)
+    return table[code % WIDTH][code // WIDTH % WIDTH].get(key, default)
 
 
 def with_entry(table: Table, key: Key, value: object) -> Table:
-    buckets, index = list(table), hash(key) % BUCKETS
-    buckets[index] = {**table[index], key: value}
-    return tuple(buckets)
+    code = hash(key)
+    shelf, bucket = code % WIDTH, code // WIDTH % WIDTH
+    shelves, buckets = list(table), list(table[shelf])
+    buckets[bucket] = {**buckets[bucket], key: value}
+    shelves[shelf] = tuple(buckets)
+    return tuple(shelves)
 
 
 def key_in(values: object, same: str | None) -> Key | None:
