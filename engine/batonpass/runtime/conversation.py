@@ -91,8 +91,9 @@ class Conversation:
         """Take in `events`, which are stored and lead to `state`."""
         self.views.add(*events)
         turn = self.state.turn
+        same_turn = state.turn == turn
         for event in events:
-            if event.turn != turn:
+            if not same_turn and event.turn != turn:
                 turn, self.turn_events = event.turn, []
                 self.born = self.born or event.at
             self.turn_events.append(event)

@@ -41,7 +41,8 @@ class RequestBuilder:
 
     def for_answer(self) -> Request:
         agent, frame, menu, system = self.agent, self.frame, self.menu, self.system
-        shown, user_text = self.conversation.views.show(agent, frame.id, self.room(), self.cut_to)
+        room = None if agent.context is None else self.room()
+        shown, user_text = self.conversation.views.show(agent, frame.id, room, self.cut_to)
         return Request(
             agent=agent.name,
             messages=[system, *shown] if system.text else [*shown],

@@ -53,7 +53,7 @@ class Selection:
         for entry in entries[self.cursor :]:
             if messages := self.pick(entry):
                 self.messages += messages
-                self.blocks.append(Block(entry.seq, messages, entry))
+                self.blocks.append(Block(entry.events[-1].seq, messages, entry))
                 if entry.from_user:
                     self.user_text = messages[0].text
             self.cursor += 1

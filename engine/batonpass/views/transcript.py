@@ -113,7 +113,8 @@ class Transcript:
         self._step_errors: dict[int, str] = {}  # by frame
 
     def add(self, event: ev.Event) -> None:
-        if type(event) is ev.ModelCalled or event.turn == self._blocked_turn:
+        blocked = self._blocked_turn and event.turn == self._blocked_turn
+        if blocked or type(event) is ev.ModelCalled:
             return
         info = self.frames.get(event.frame, NOWHERE)
         said: tuple[Message, ...]

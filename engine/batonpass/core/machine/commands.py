@@ -121,7 +121,7 @@ def fresh_start(draft: Draft, reason: str) -> ev.Position:
 def team_changed(draft: Draft) -> bool:
     """Whether some open frame is at a place that the team no longer has."""
     team = draft.team
-    return any(
+    return bool(draft.state.frames) and any(
         not team.still_has(frame.agent, frame.position)
         or any((*frame.position.path, name) not in team.seats for name, _ in frame.queue)
         for frame in draft.state.frames.values()

@@ -79,7 +79,7 @@ class Draft:
         return rules.objections(state.rules, event, state.data) if heard else ()
 
     def objection(self, event: ev.Event) -> Objection | None:
-        return next(iter(self.objections(event)), None)
+        return next(iter(self.objections(event)), None) if self.team.rules.types else None
 
     def commit(self, changes: Sequence[Write]) -> tuple[Write, ...]:
         """The writes that make `changes` to the data as it now is. Raises `DataError`."""

@@ -260,14 +260,15 @@ def _transferred(state: State, event: ev.Transferred) -> None:
     source = _frame(state, event)
     state.transfers += 1
     state.visits += (event.target,)
-    if event.position is None:
+    position = event.position
+    if position is None:
         _require(not source.parallel, event, "a parallel branch cannot change the owner")
         _close_call(source, event)
         state.owner, state.human, state.closing = event.target, True, "with_human"
         return
 
     delegations = delegations_after(event, source.delegations)
-    frame = state.frames[event.seq] = _open(state, event, event.target, event.position, delegations)
+    frame = state.frames[event.seq] = _open(state, event, event.target, position, delegations)
     frame.task = event.task
     frame.key = _key_after(source, event)
     if event.answer is not None:
