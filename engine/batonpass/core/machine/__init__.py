@@ -45,10 +45,10 @@ that caused it, such as a tool's result, so no crash can store one without the o
 Settling
 --------
 
-`settle` looks at each frame by its state alone, and does the first thing in
-`settle._advance` that applies. Whatever remains to be done after an event is therefore in the
-state. So a running turn, an approval that comes days later and a turn that crashed between any
-two events all go on through the same code.
+`settle` looks at each frame by its state alone, and does the first thing in the table
+`settle.ORDER` that applies. Whatever remains to be done after an event is therefore in the state.
+So a running turn, an approval that comes days later and a turn that crashed between any two
+events all go on through the same code.
 
 Who is asked what
 -----------------

@@ -1,5 +1,7 @@
 """Moves every frame on until all that is left waits for a model, a tool or a person."""
 
+from collections.abc import Callable
+
 from batonpass.core.errors import DataError
 from batonpass.core.log import events as ev
 from batonpass.core.log.frozen import build
@@ -36,21 +38,12 @@ def settle(draft: Draft) -> None:
 
 
 def _advance(draft: Draft, frame: Frame) -> None:
-    """What a frame does next. It waits while its model answers, and while its members work."""
-    if frame.model_call_seq:
-        return
-    if frame.calls:
-        settle_calls(draft, frame)
-    elif frame.queue:
-        start_branches(draft, frame)
-    elif frame.ending:
-        _end_visit(draft, frame)
-    elif frame.children:
-        return
-    elif frame.unread:
-        _read_returns(draft, frame)
-    else:
-        _call_model(draft, frame)
+    for field, act in ORDER:
+        if getattr(frame, field):
+            if act:
+                act(draft, frame)
+            return
+    _call_model(draft, frame)
 
 
 def _call_model(draft: Draft, frame: Frame) -> None:
@@ -100,3 +93,15 @@ def _end_visit(draft: Draft, frame: Frame) -> None:
                 finish(draft, frame, Outcome(f"{name}: {ending.text}", "failed", name))
         case _:
             finish(draft, frame, outcome_of(draft.team, ending))
+
+
+# What a frame does next: the first row whose field is set. None means that it waits. If no field
+# is set, its model is called.
+ORDER: tuple[tuple[str, Callable[[Draft, Frame], None] | None], ...] = (
+    ("model_call_seq", None),
+    ("calls", settle_calls),
+    ("queue", start_branches),
+    ("ending", _end_visit),
+    ("children", None),
+    ("unread", _read_returns),
+)
