@@ -139,7 +139,7 @@ def test_an_endless_result_is_cut():
 def test_attachments_leave_a_note_in_their_place():
     chart = Attachment.from_bytes(b"\x89PNG", "image/png", "chart.png")
     note = "[Attached: chart.png (image/png)]"
-    assert convert(chart) == (note, (chart,))
-    text, attachments = convert(["Sales", chart, Account(key="k", chart=chart)])
+    assert convert(chart)[:2] == (note, (chart,))
+    text, attachments, _ = convert(["Sales", chart, Account(key="k", chart=chart)])
     assert json.loads(text) == ["Sales", note, {"key": "**********", "chart": note}]
     assert attachments == (chart, chart)
