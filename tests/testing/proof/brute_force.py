@@ -1,0 +1,216 @@
+"""A search of the real `decide` that shares none of the reductions of `check`.
+
+Calls have real arguments and results, patterns and rules see real values and run their own tests,
+and effects end in every order. States are merged only if they differ in ids and spending alone.
+"""
+
+import heapq
+import json
+import re
+from itertools import count, product
+
+from batonpass import Approve, CommandRefused, GiveBack, Reject, Resume, Send, TakeOver, ToolCall
+from batonpass.core.log.events import Call, FinalAnswer
+from batonpass.core.machine import effects as fx
+from batonpass.core.machine.decide import decide
+from batonpass.core.machine.fold import initial
+from batonpass.core.machine.menu import menu_for
+from batonpass.core.machine.state import call_id, pending
+from batonpass.core.messages import TRANSFER_TOOL
+from batonpass.core.team.referee import Referee
+from batonpass.core.team.rule_set import RuleSet
+from batonpass.runtime.runner import config_of
+from tests.testing.proof.generated import ANSWERS, ARGUMENTS, results_of
+
+CALL_ID = re.compile(r"'[0-9a-f]{9}'")
+
+
+class NoLimits(Referee):
+    def reached(self, limit, spent, most):
+        return False
+
+
+class BruteForce:
+    """Makes up to `budget` decisions, nearest first. `closed` says that no state was left."""
+
+    def __init__(self, runner, rules, rng, budget, most_calls=3):
+        team = config_of(runner).team
+        self.team = team.copy(NoLimits(), lambda agent: agent, team.rules)
+        self.watched, self.rng, self.most_calls = RuleSet(rules), rng, most_calls
+        self.violation, self.closed, self.decisions = None, False, 0
+        self.moves, self.with_person, self.replies = {}, set(), {}
+        self.search(budget)
+
+    def search(self, budget):
+        order = count(1)
+        queue = [(0, 0, "start", initial(self.team), self.watched.start, ())]
+        while queue:
+            cost, _, key, state, watched, log = heapq.heappop(queue)
+            if key in self.moves:
+                continue
+            if self.decisions > budget:
+                return
+            self.moves[key] = []
+            if state.human:
+                self.with_person.add(key)
+            for input, price in self.inputs(state):
+                self.decisions += 1
+                try:
+                    events, after, _ = decide(self.team, state, input, 0.0)
+                except CommandRefused:
+                    continue
+                seen = watched
+                for event in events:
+                    for objection in self.watched.objections(seen, event, {}):
+                        self.violation = objection, [*log, *events]
+                        return
+                    seen = self.watched.follow(seen, event)
+                target = key_of(after, seen)
+                self.moves[key].append((target, reached_by(events)))
+                if target not in self.moves:
+                    item = cost + price, next(order), target, after, seen, (*log, *events)
+                    heapq.heappush(queue, item)
+        self.closed = True
+
+    def strands(self, name):
+        """Whether a conversation that has not reached `name` can get to where none does."""
+        hopeful, size = set(), None
+        while size != len(hopeful):
+            size = len(hopeful)
+            for key, moves in self.moves.items():
+                if any(name in reached or target in hopeful for target, reached in moves):
+                    hopeful.add(key)
+        without, fresh = set(), ["start"]
+        while fresh:
+            found = {target for target, reached in self.moves[fresh.pop()] if name not in reached}
+            fresh += found - without
+            without |= found
+        return bool(without - hopeful - self.with_person)
+
+    def inputs(self, state):
+        """Each input, with a price that puts the ordinary ones first."""
+        if state.status == "running":
+            yield from ((fx.Interrupted(), 4), (Resume(), 5))
+            for effect in pending(state):
+                frame = state.frames[effect.frame]
+                if effect.call:
+                    yield from self.results(frame, frame.calls[effect.call].call)
+                else:
+                    yield from self.answers(frame)
+            return
+        yield from ((Send("Hello."), 1), (Resume(), 2), (TakeOver("Ann"), 4), (GiveBack(), 1))
+        for frame, call, approval in state.awaiting():
+            yield Reject(approval.id), 2
+            if approval.external:
+                for result in self.successes(frame, frame.calls[call].call):
+                    yield fx.CallAnswered(approval.id, result), 1
+            else:
+                yield Approve(approval.id), 1
+
+    def successes(self, frame, call):
+        tool, agent = self.team.tools_of(frame.agent)[call.name], self.team.agents[frame.agent]
+        if not (tool.final or frame.position.step):
+            texts = map(json.dumps, results_of(call.name, call.effective))
+        else:
+            texts = [*ANSWERS[agent.output], *[""] * tool.final]
+        final = FinalAnswer() if tool.final else None
+        return [fx.ToolReturned(frame.id, call.id, "ok", text, final=final) for text in texts]
+
+    def results(self, frame, call):
+        yield from ((result, 1) for result in self.successes(frame, call))
+        yield fx.ToolReturned(frame.id, call.id, "error", "It failed."), 2
+        yield fx.ToolReturned(frame.id, call.id, "unknown", "It timed out."), 4
+        for target in self.team.tools_of(frame.agent)[call.name].transfers:
+            moved = Call(
+                id=call.id, name=TRANSFER_TOOL, arguments={}, kind="transfer", target=target
+            )
+            yield fx.ToolReturned(frame.id, call.id, "transferred", "", moved), 1
+
+    def answers(self, frame):
+        output = self.team.agents[frame.agent].output
+        yield from ((fx.ModelAnswered(frame.id, {}, text), 1) for text in ANSWERS[output])
+        yield fx.ModelAnswered(frame.id, {}), 4
+        yield fx.ModelErred(frame.id, {}, "It failed."), 3
+        yield fx.ModelErred(frame.id, {}, "It was stopped.", "stopped"), 4
+        if output is not None:
+            yield fx.ModelAnswered(frame.id, {}, "?", fault="invalid"), 4
+        menu = menu_for(self.team.seats[frame.position.path], frame)
+        if menu not in self.replies:
+            self.replies[menu] = self.replies_from(menu)
+        for reply in self.replies[menu]:
+            ids = (call_id(frame.model_call_seq, index) for index in count())
+            calls = tuple(call.model_copy(update={"id": next(ids)}) for call in reply)
+            yield fx.ModelAnswered(frame.id, {}, calls=calls), len(calls)
+
+    def replies_from(self, menu):
+        """Every single call, each one repeated, and a random few of the other replies."""
+        calls = [read(menu, name, arguments) for name, arguments in written(menu)]
+        sizes = range(2, self.most_calls + 1)
+        longer = [reply for size in sizes for reply in product(calls, repeat=size)]
+        mixed = self.rng.sample(longer, min(len(longer), 6))
+        repeated = [(call,) * self.most_calls for call in calls]
+        return [(call,) for call in (*calls, read(menu, "nonsense", {}))] + repeated + mixed
+
+
+def written(menu):
+    for name, tool in menu.tools.items():
+        keys = list(tool.spec.parameters.get("properties", ()))
+        for values in product(*(ARGUMENTS[key] for key in keys)):
+            yield name, dict(zip(keys, values, strict=True))
+    for name, edge in menu.edges.items():
+        yield (edge.tool, {"task": "Work."}) if edge.tool else (TRANSFER_TOOL, {"agent_name": name})
+    for name, action in menu.actions.items():
+        for value in action.choices or (*ANSWERS[None], '{"amount": 900}'):
+            yield name, {action.argument: value}
+
+
+def read(menu, name, arguments):
+    call, values = menu.read("", ToolCall(name, json.dumps(arguments)))
+    approval = name in menu.tools and menu.tools[name].approval
+    gated = approval(**values) if callable(approval) else approval
+    return call.model_copy(update={"gated": True}) if gated else call
+
+
+def reached_by(events):
+    names = set()
+    for event in events:
+        if event.type == "tool_started":
+            names |= {event.tool, event.agent}
+        elif event.type == "model_called":
+            names.add(event.agent)
+        elif event.type == "transferred" and event.kind != "takeover":
+            names.add(event.target)
+    return names
+
+
+def key_of(state, watched):
+    ids, last = list(state.frames), state.last_visit
+    visit = state.root or last
+    parts = [state.status, state.owner, state.human, state.home, state.rules, watched]
+    parts.append(
+        {name: bool(visit) and seq > visit.id for name, seq in state.steps_started.items()}
+    )
+    parts.append(last and (last.position, last.previous, last.entered_by, set(last.senders)))
+    for frame in state.frames.values():
+        unread = frame.returns[len(frame.returns) - frame.unread :]
+        sent = sorted(
+            [found.delegated_seq for found in unread]
+            + [child.delegated_seq for child in state.frames.values() if child.parent == frame.id]
+        )
+        parts += [
+            (frame.position, frame.task, frame.queue, frame.previous, frame.entered_by),
+            list(dict.fromkeys(reversed(frame.senders))),
+            (frame.parent and ids.index(frame.parent), frame.call, frame.parallel),
+            (frame.caller_level, bool(frame.model_call_seq), frame.asking, frame.retries),
+            (frame.ending, frame.ending and frame.final_call),
+            {found.member: found.ending for found in frame.returns},
+            [(sent.index(found.delegated_seq), *found[1:]) for found in unread],
+            [
+                (id, o.call.name, o.call.effective, o.phase, o.by_tool, o.lifted)
+                + ((o.approval.rules, o.approval.external) if o.approval else ())
+                for id, o in frame.calls.items()
+            ],
+        ]
+    text = repr(parts)
+    ranks = sorted(set(CALL_ID.findall(text)))
+    return CALL_ID.sub(lambda found: str(ranks.index(found[0])), text)
