@@ -84,7 +84,7 @@ def fuzz(
         return broken[0] if broken else None
 
     def rerun(history: Sequence[PlayedStep]) -> Found | None:
-        with SteppedRunner(runner, real, deps, (*watched, *runner.rules)) as stepped:
+        with SteppedRunner(runner, real, deps, watched, audits_own=True) as stepped:
             stepped.repeat(history)
             violation = fault_in(stepped)
         return (stepped.history, violation) if violation else None
@@ -101,7 +101,7 @@ def fuzz(
     )
     @hypothesis.given(st.data())
     def attack(data: DataObject) -> None:
-        with SteppedRunner(runner, real, deps, (*watched, *runner.rules)) as stepped:
+        with SteppedRunner(runner, real, deps, watched, audits_own=True) as stepped:
             for _ in range(steps):
                 step = _pick(data.draw, _possible(stepped, real, give_back_to))
                 _play(stepped, runner, _with_answers(runner, step, real, data), data, tools)

@@ -29,7 +29,7 @@ from batonpass import (
     tool,
 )
 from batonpass.rules import Broken, Rule, at_most, only_after, only_if, result_of
-from batonpass.testing import ScriptedModel, audit, check
+from batonpass.testing import ScriptedModel, audit, check, fuzz
 from batonpass_patterns import Handoff, Loop, Map
 from tests.testing.kit import agent, forbid, never_called, runner, stub
 
@@ -343,6 +343,11 @@ def test_guard_that_pauses_keeps_no_strict_promise_with_its_name():
     guard = only_if("pay", lambda: never_called(), "No", otherwise="approval")
     promise = replace(only_if("pay", lambda: never_called(), "No"), name=guard.name)
     assert check(runner(agent("desk", pay), guard), [promise]).counterexample
+
+
+def test_approval_lifts_a_rule_that_fuzz_watches_and_the_runner_enforces():
+    rule = at_most(0, "pay", otherwise="approval")
+    fuzz(runner(agent("desk", pay), rule), [rule], examples=10)
 
 
 @pytest.mark.parametrize("output", [None, Claim])

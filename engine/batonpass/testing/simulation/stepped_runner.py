@@ -90,6 +90,7 @@ class SteppedRunner(Hooks):
         real: The tools that run as they are, once a step lets them.
         watched: The rules whose `violations` are noted.
         calls_tests: Whether a test or a total that no step speaks for may judge for itself.
+        audits_own: Whether violations of the runner's own rules are noted too.
     """
 
     name = "stand-in"
@@ -101,6 +102,7 @@ class SteppedRunner(Hooks):
         deps: Any = None,
         watched: Iterable[Rule[Any]] = (),
         calls_tests: bool = True,
+        audits_own: bool = False,
     ) -> None:
         original = config_of(as_runner(subject))
         self.requests: list[Request] = []
@@ -120,7 +122,9 @@ class SteppedRunner(Hooks):
         self._gated, self._referee = _Answers((), False), _StepReferee()
         self._calls_tests = calls_tests
         enforced = RuleSet(map(self._forced, original.team.rules), original.team.data)
-        self._auditor = Auditor(RuleSet(map(self._forced, watched), original.team.data))
+        # One approval lifts one rule of a set, so a rule that is in both needs the two kept apart.
+        self._auditors = [Auditor(RuleSet(map(self._forced, watched), original.team.data))]
+        self._auditors += [Auditor(enforced)] * audits_own
         self.violations: list[Violation] = []
         self.team = original.team.copy(self._referee, self._cast, enforced)
         self.team.approval_expiry = original.team.approval_expiry and NEVER
@@ -172,7 +176,8 @@ class SteppedRunner(Hooks):
         self._referee.begin(step)
         self._loop.run_until_complete(self._take(step, model))
         events, gated = self.events[before:], self._gated.given
-        self.violations += (found for event in events for found in self._auditor.see(event))
+        for event in events:
+            self.violations += (found for auditor in self._auditors for found in auditor.see(event))
         step = replace(
             step,
             gated=gated if any(gated) else (),
