@@ -143,7 +143,10 @@ from batonpass import Agent, FunctionModel, Runner, call, tool
 @tool(timeout=0.2)
 def hang(): time.sleep(600)
 def quick(): return "quick"
-def interrupt(): os.kill(os.getpid(), signal.SIGINT); time.sleep(600)
+def interrupt():
+    time.sleep(0.5)  # asyncio misses a signal that comes just as its loop begins to wait.
+    os.kill(os.getpid(), signal.SIGINT)
+    time.sleep(600)
 
 def answer(request):
     last = request.messages[-1]

@@ -224,7 +224,7 @@ def test_earlier_return_of_a_member_who_was_handed_the_work_is_tried():
 
 
 def breaks_on_paper(team):
-    report = check(team, [VERIFIED], max_states=200)
+    report = check(team, [VERIFIED], max_states=500)
     return not report.ok and (report.unconfirmed or report.counterexample)
 
 
