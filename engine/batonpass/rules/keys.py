@@ -68,8 +68,10 @@ def arguments_of(tools: TeamTools, names: Iterable[str]) -> list[str]:
 
 
 def require_argument(tools: TeamTools, names: Iterable[str], argument: str | None) -> None:
-    for name in names if argument is not None else ():
-        if argument is not None and argument not in (known := arguments_of(tools, [name])):
+    if argument is None:
+        return
+    for name in names:
+        if argument not in (known := arguments_of(tools, [name])):
             raise ValueError(f"{name} has no argument {argument!r}. {suggest(argument, known)}")
 
 

@@ -419,9 +419,7 @@ def _frame(state: State, event: ev.Event) -> Frame:
 
 
 def _active(state: State, event: ev.Event) -> Frame:
-    frame = state.frames.get(event.frame)
-    if frame is None or frame.agent != event.agent:
-        raise _broken(event, f"{event.agent!r} has no such visit")
+    frame = _frame(state, event)
     if frame.children or frame.queue:
         raise _broken(event, "that agent is not active")
     return frame

@@ -94,8 +94,6 @@ def finish_tool(draft: Draft, returned: ToolReturned) -> None:
 def _must_wait(draft: Draft, frame: Frame, open_call: OpenCall) -> bool:
     """Whether the rules can judge this call only once some other call has ended."""
     call = open_call.call
-    if next(_other_calls(draft, call), None) is None:
-        return False
     phases = (other.phase for _, other in _other_calls(draft, call))
     if draft.team.rules.reads_data(call.name) and "running" in phases:
         return True
