@@ -8,7 +8,7 @@ from batonpass import FunctionModel, Reply, Send, Shared, SQLiteStore, call, say
 from batonpass.testing import ScriptedModel
 from tests.support.endpoint import Endpoint
 
-CHARACTERS_IN_A_TOKEN = 3  # As docs/context.md states.
+CHARACTERS_IN_A_TOKEN = 3  # As docs/reference/context.md states.
 
 
 @pytest.fixture

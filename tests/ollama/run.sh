@@ -10,7 +10,7 @@ mkdir -p "$cache"
 if [ ! -x "$cache/env/bin/ollama" ]; then
     if ! command -v micromamba >/dev/null; then
         echo "This needs micromamba, to install Ollama from conda-forge." >&2
-        echo "To use an Ollama of your own instead, see docs/models.md." >&2
+        echo "To use an Ollama of your own instead, see docs/reference/models.md." >&2
         exit 1
     fi
     micromamba create -y -q -p "$cache/env" -c conda-forge 'ollama=*=cpu*'
