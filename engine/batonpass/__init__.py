@@ -87,6 +87,7 @@ from batonpass.runtime.conversation import ConversationState
 from batonpass.runtime.result import Result, RunFailed, Usage
 from batonpass.runtime.runner import Runner
 from batonpass.runtime.stream import Stream
+from batonpass.stores.catalog import ConversationRow
 from batonpass.stores.memory import MemoryStore
 from batonpass.stores.sql.postgres import PostgresStore
 from batonpass.stores.sql.sqlite import SQLiteStore
@@ -107,6 +108,7 @@ __all__ = [
     "Command",
     "CommandRefused",
     "ConversationBusy",
+    "ConversationRow",
     "ConversationState",
     "Event",
     "Evidence",

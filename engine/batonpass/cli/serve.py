@@ -2,13 +2,17 @@
 
 import secrets
 from contextlib import suppress
-from typing import Annotated
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from batonpass.cli.loading import BaseUrlOption, DbOption, ModelOption, TeamArgument, load_runner
 from batonpass.cli.terminal import safe
 from batonpass.core.errors import BatonpassError
+
+if TYPE_CHECKING:
+    from starlette.requests import Request
 
 
 def command(
@@ -37,6 +41,23 @@ def command(
     allow_origin: Annotated[
         list[str] | None, typer.Option(help="A site whose pages may call the server. Repeatable.")
     ] = None,
+    user_header: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help="The header in which your front end names the signed-in user. Needs a chat token.",
+        ),
+    ] = None,
+    stream: Annotated[
+        Literal["final", "eager"],
+        typer.Option(help="With eager, chat clients also get the text of agents that have tools."),
+    ] = "final",
+    max_turns: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many turns to play at once.")
+    ] = 1000,
+    sweep: Annotated[
+        bool, typer.Option("--sweep", help="Resume crashed turns, and end expired approvals.")
+    ] = False,
 ) -> None:
     """Serve a team: HTTP routes, an OpenAI-compatible endpoint and the inspector."""
     from batonpass.server import create_app
@@ -48,6 +69,11 @@ def command(
             "Serving beyond loopback needs a token, or anyone could chat at your expense. "
             "Set BATONPASS_CHAT_TOKEN, or pass --chat-token."
         )
+    if user_header is not None and chat_token is None:
+        raise BatonpassError(
+            "--user-header needs a chat token, or anyone could claim to be any user. "
+            "Set BATONPASS_CHAT_TOKEN, and give it to your front end alone."
+        )
     runner = load_runner(team, model=model, base_url=base_url, db=db)
     token = secrets.token_urlsafe(24) if operator_token is None else operator_token
     name = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
@@ -58,6 +84,9 @@ def command(
         chat_token=chat_token,
         hosts=[name, *(allow_host or ())],
         origins=allow_origin or (),
+        identify=None if user_header is None else partial(_named_in, user_header),
+        stream=stream,
+        max_turns=max_turns,
     )
     with listen(host, port) as socket, suppress(KeyboardInterrupt):
         url = f"http://{name}:{socket.getsockname()[1]}"
@@ -71,4 +100,10 @@ def command(
             f"  OpenAI API  {url}/v1  ({'the chat token is the key' if chat_token else 'any key'})",
             flush=True,
         )
-        Server(app).run([socket])
+        Server(app, sweep).run([socket])
+
+
+async def _named_in(header: str, request: "Request") -> str | None:
+    """A proxy that adds the header beside a client's own must not let the client's win."""
+    names = request.headers.getlist(header)
+    return names[0] if len(names) == 1 else None

@@ -21,7 +21,8 @@ class ConversationState:
     `owner` gets the next message, and is a person if `with_human`. `status` is that of the last
     turn, or None while one is `running` or has crashed. `active` holds the leaf of each open
     branch, and `approvals` what awaits a decision. `data` is the conversation's data; it is None if
-    the runner has none, or if what is stored no longer fits its model.
+    the runner has none, or if what is stored no longer fits its model. `user` is the user to whom
+    the conversation is bound. An open turn has `crashed` if no process is playing it.
     """
 
     owner: str
@@ -32,6 +33,8 @@ class ConversationState:
     active: tuple[str, ...]
     approvals: tuple[Approval, ...]
     data: Any = None
+    user: str | None = None
+    crashed: bool = False
 
 
 def typed_data(team: CompiledTeam, stored: StoredData) -> Any:
@@ -41,7 +44,7 @@ def typed_data(team: CompiledTeam, stored: StoredData) -> Any:
         return None
 
 
-def snapshot(team: CompiledTeam, state: State) -> ConversationState:
+def snapshot(team: CompiledTeam, state: State, crashed: bool) -> ConversationState:
     return ConversationState(
         owner=state.owner,
         with_human=state.human,
@@ -51,6 +54,8 @@ def snapshot(team: CompiledTeam, state: State) -> ConversationState:
         active=tuple(frame.agent for frame in state.frames.values() if not frame.children),
         approvals=tuple(waiting.approval for waiting in state.awaiting()),
         data=typed_data(team, state.data),
+        user=state.user,
+        crashed=crashed,
     )
 
 

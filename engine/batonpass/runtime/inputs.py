@@ -28,7 +28,7 @@ from batonpass.runtime.tool_results import convert
 from batonpass.runtime.turn_context import TurnContext, logger
 
 
-async def prepare(turn: TurnContext, command: Command) -> fx.Input:
+async def prepare(turn: TurnContext, command: Command | fx.GiveUp) -> fx.Input:
     """Raises `CommandRefused`."""
     if isinstance(command, Send):
         if turn.config.team.data:
@@ -94,7 +94,7 @@ async def _edited(turn: TurnContext, command: Approve) -> fx.CallEdited:
     edited = await check_edit(turn, waiting.frame, tool, call, {**call.effective, **edits})
     if edited.problem:
         raise CommandRefused(edited.problem)
-    return fx.CallEdited(command.id, edited)
+    return fx.CallEdited(command.id, edited, command.by)
 
 
 async def _answered(turn: TurnContext, command: Answer) -> fx.CallAnswered:
@@ -112,7 +112,7 @@ async def _answered(turn: TurnContext, command: Answer) -> fx.CallAnswered:
         waiting.frame.id, waiting.call, "ok", converted.text, attachments=converted.attachments
     )
     await review_result(turn, waiting.frame, tool, returned)
-    return fx.CallAnswered(command.id, returned)
+    return fx.CallAnswered(command.id, returned, command.by)
 
 
 def _tool_of(turn: TurnContext, waiting: WaitingCall) -> Tool[..., Any]:

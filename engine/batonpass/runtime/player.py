@@ -2,6 +2,7 @@
 
 import os
 import threading
+import weakref
 from collections.abc import Awaitable, Callable
 from itertools import takewhile
 from typing import Any
@@ -11,26 +12,39 @@ import anyio
 from batonpass.core.errors import CommandRefused
 from batonpass.core.log.commands import Command, Resume, as_command
 from batonpass.core.log.events import Event
+from batonpass.core.machine.effects import GiveUp
 from batonpass.core.machine.fold import apply, initial
 from batonpass.core.machine.state import State
 from batonpass.core.text import is_name
+from batonpass.runtime import users
 from batonpass.runtime.conversation import Conversation, read_on
 from batonpass.runtime.hooks import resolved
 from batonpass.runtime.publishing import relay
 from batonpass.runtime.result import Result, result_of
 from batonpass.runtime.turn import Turn
 from batonpass.runtime.turn_context import RunnerConfig, TurnContext
+from batonpass.stores.catalog import catalog
 from batonpass.stores.format import MAX_ID
-from batonpass.stores.protocol import WAIT_SECONDS, Store
+from batonpass.stores.protocol import WAIT_SECONDS, Lease, Store
+
+Publish = Callable[[Event], None]
+CANCELLED = GiveUp("cancelled", "the turn was cancelled")
+
+_players: weakref.WeakSet["Player"] = weakref.WeakSet()
+_players_lock = threading.Lock()
 
 
 class Player:
     def __init__(self, config: RunnerConfig, store: Store, cache_size: int) -> None:
         self.config = config
         self.store = store
+        self.on_delete: list[Callable[[str], None]] = []
+        """Told of each deleted conversation, for those who remember some of it."""
         self._cache_size = max(cache_size, 0)
         self._idle: dict[str, Conversation] = {}
         self._idle_lock = threading.Lock()
+        with _players_lock:
+            _players.add(self)
 
     async def state(self, id: str) -> State:
         """The conversation's present state. Only what is not in memory is read."""
@@ -45,35 +59,68 @@ class Player:
         id: str,
         deps: Any,
         message_id: str | None,
-        publish: Callable[[Event], None] | None,
+        publish: Publish | None,
         scope: anyio.CancelScope,
         reasoning: bool = False,
-        admit: Callable[[], Awaitable[None]] | None = None,
+        user: str | None = None,
     ) -> tuple[Result, BaseException | None]:
-        """`admit` may refuse a new turn by raising. It runs under the lease."""
+        """The turn's result, and the exception behind it if it failed."""
         command = as_command(input)
         if message_id is not None:
             checked_id(message_id, "message_id")
+        if user is not None:
+            checked_id(user, "user")
+            users.check_kind(command)
         async with self.store.hold(id, wait=WAIT_SECONDS, on_cancel=scope.cancel) as lease:
-            with self._idle_lock:
-                conversation = self._idle.pop(id, None) or Conversation(id, self.config.team)
-            if lease.head != (conversation.state.seq, conversation.state.at):
-                await conversation.catch_up(self.store)
+            conversation = await self._open(id, lease)
             try:
+                if user is not None and conversation.state.seq and conversation.state.user != user:
+                    raise users.NotTheirs(id, user)
+                turn = TurnContext(self.config, conversation, deps, publish, reasoning, user)
                 if message_id is not None and message_id in conversation.turn_starts:
                     if events := await self._ended_turn(conversation, message_id, publish):
                         return await self.past_result(id, events), None
-                    command, message_id = Resume(), None  # Its turn crashed, so has no result yet.
-                elif admit:
-                    await admit()
-                if deps is None and self.config.deps_factory:
-                    deps = await resolved(self.config.deps_factory(id))
-                turn = TurnContext(self.config, conversation, deps, publish, reasoning=reasoning)
-                await Turn(turn, self.store, lease).play(command, message_id, scope)
-                events, data = conversation.turn_events, conversation.state.data
-                return result_of(self.config.team, id, events, data), turn.cause
+                    way_on = await self.way_on(conversation)  # It crashed, so has no result yet.
+                    return await self._play_turn(turn, lease, way_on, None, scope), turn.cause
+                if message_id is not None:
+                    await self._refuse_if_deleted(id, message_id)
+                if user is not None:
+                    command = users.as_sent_by(user, command, conversation.state)
+                return await self._play_turn(turn, lease, command, message_id, scope), turn.cause
             finally:
                 self._keep(conversation)
+
+    async def play_if_free(
+        self,
+        id: str,
+        choose: Callable[[Conversation], Awaitable[Resume | GiveUp | None]],
+        scope: anyio.CancelScope,
+    ) -> Result | None:
+        """Play what `choose` picks under the lease. Raises `ConversationBusy`, and never waits."""
+        async with self.store.hold(id, wait=0, on_cancel=scope.cancel) as lease:
+            conversation = await self._open(id, lease)
+            try:
+                turn = TurnContext(self.config, conversation, None, None)
+                if command := await choose(conversation):
+                    return await self._play_turn(turn, lease, command, None, scope)
+                return None
+            finally:
+                self._keep(conversation)
+
+    async def way_on(self, conversation: Conversation) -> Resume | GiveUp:
+        """A crashed turn goes on, unless someone cancelled it while its process seemed alive."""
+        cancelled_seq = await catalog(self.store).cancelled_seq(conversation.id)
+        return CANCELLED if cancelled_seq >= conversation.turn_events[0].seq else Resume()
+
+    def forget(self, id: str) -> None:
+        """Drop a deleted conversation from the memory of every runner on this store."""
+        with _players_lock:
+            sharing = [player for player in _players if player.store is self.store]
+        for player in sharing:
+            with player._idle_lock:
+                player._idle.pop(id, None)
+            for tell in player.on_delete:
+                tell(id)
 
     async def past_result(self, id: str, events: list[Event]) -> Result:
         """The result of a stored turn, with the data as that turn left it."""
@@ -82,8 +129,38 @@ class Player:
             state = apply(state, *(await self.store.read(id))[: events[-1].seq])
         return result_of(team, id, events, state.data)
 
+    async def _open(self, id: str, lease: Lease) -> Conversation:
+        with self._idle_lock:
+            conversation = self._idle.pop(id, None) or Conversation(id, self.config.team)
+        if lease.head != (conversation.state.seq, conversation.state.at):
+            await conversation.catch_up(self.store)
+        return conversation
+
+    async def _play_turn(
+        self,
+        turn: TurnContext,
+        lease: Lease,
+        command: Command | GiveUp,
+        message_id: str | None,
+        scope: anyio.CancelScope,
+    ) -> Result:
+        config, conversation = self.config, turn.conversation
+        if config.deps_factory and turn.deps is None:
+            turn.deps = await resolved(config.deps_factory(conversation.id))
+        await Turn(turn, self.store, lease).play(command, message_id, scope)
+        events, data = conversation.turn_events, conversation.state.data
+        return result_of(config.team, conversation.id, events, data)
+
+    async def _refuse_if_deleted(self, id: str, message_id: str) -> None:
+        """Once the log is gone, only the store can still tell a retry from a new message."""
+        if await catalog(self.store).was_deleted(id, message_id):
+            raise CommandRefused(
+                f"Conversation {id!r} was deleted after message {message_id!r} had begun its "
+                "turn, so that is not run again. To start afresh, send it with another message_id."
+            )
+
     async def _ended_turn(
-        self, conversation: Conversation, message_id: str, publish: Callable[[Event], None] | None
+        self, conversation: Conversation, message_id: str, publish: Publish | None
     ) -> list[Event]:
         """The events of the turn that `message_id` began, if it has ended."""
         log = await self.store.read(conversation.id, conversation.turn_starts[message_id] - 1)

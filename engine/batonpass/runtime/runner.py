@@ -11,7 +11,7 @@ from typing import Any, Literal, cast
 import anyio
 from pydantic import BaseModel
 
-from batonpass.core.errors import TeamError
+from batonpass.core.errors import CommandRefused, TeamError
 from batonpass.core.log.commands import Command
 from batonpass.core.log.events import Event
 from batonpass.core.log.records import Tokens
@@ -28,7 +28,9 @@ from batonpass.core.team.rules import Rule
 from batonpass.core.team.signature import takes
 from batonpass.core.team.steps import as_step
 from batonpass.models.fallback import may_answer, provider_of
+from batonpass.runtime import deleting, recovery
 from batonpass.runtime.conversation import ConversationState, snapshot
+from batonpass.runtime.following import Following, Tail
 from batonpass.runtime.hooks import Chain
 from batonpass.runtime.models import as_model, choose_models
 from batonpass.runtime.player import Player, checked_id
@@ -38,6 +40,7 @@ from batonpass.runtime.stream import Stream
 from batonpass.runtime.sync_loop import run_blocking
 from batonpass.runtime.threads import TOOL_THREADS, ThreadLimit
 from batonpass.runtime.turn_context import RunnerConfig
+from batonpass.stores.catalog import ConversationRow, Query, RowStatus, catalog
 from batonpass.stores.memory import MemoryStore
 from batonpass.stores.protocol import Store
 
@@ -121,14 +124,18 @@ class Runner(Drawable):
         conversation: str | None = None,
         deps: Any = None,
         message_id: str | None = None,
+        user: str | None = None,
     ) -> Result:
         """Play one turn. With no `conversation`, a new one starts.
 
         A repeated `message_id` gives the first result and runs nothing. Raises `RunFailed` if
         the turn fails, and `CommandRefused` if `input` cannot be accepted.
+
+        The first turn binds the conversation to `user`. Any other user is then refused, and so is
+        every user of a conversation that was begun with none. A call with no user is the app's own.
         """
         id, scope = checked_id(conversation), anyio.CancelScope()
-        result, cause = await self._player.play(input, id, deps, message_id, None, scope)
+        result, cause = await self._player.play(input, id, deps, message_id, None, scope, user=user)
         if result.status == "failed":
             raise RunFailed(result) from cause
         return result
@@ -140,13 +147,14 @@ class Runner(Drawable):
         conversation: str | None = None,
         deps: Any = None,
         message_id: str | None = None,
+        user: str | None = None,
     ) -> Result:
         """`run`, for code that has no event loop. A thread's calls all use one loop."""
 
         async def main() -> Result:
             try:
                 return await self.run(
-                    input, conversation=conversation, deps=deps, message_id=message_id
+                    input, conversation=conversation, deps=deps, message_id=message_id, user=user
                 )
             finally:
                 await self._close_models()  # Nothing tends their connections between calls.
@@ -160,6 +168,7 @@ class Runner(Drawable):
         conversation: str | None = None,
         deps: Any = None,
         message_id: str | None = None,
+        user: str | None = None,
         finish: bool = False,
         reasoning: bool = False,
     ) -> Stream:
@@ -169,9 +178,16 @@ class Runner(Drawable):
         for the turn to end instead. With `reasoning`, the events include `ReasoningDelta`.
         """
         id = checked_id(conversation)
-        return Stream(
-            id, partial(self._player.play, input, id, deps, message_id, reasoning=reasoning), finish
-        )
+        play = partial(self._player.play, input, id, deps, message_id)
+        return Stream(id, partial(play, reasoning=reasoning, user=user), finish)
+
+    def follow(self, conversation: str, after: int = 0, *, user: str | None = None) -> Following:
+        """The stored events past `after`, and then new ones as any process stores them.
+
+        Use it as `async with runner.follow(id) as events`. It ends only if the conversation is
+        deleted. With a `user`, another user's conversation raises `CommandRefused`.
+        """
+        return Following(Tail(self.store, checked_id(conversation), after, user))
 
     async def events(self, conversation: str) -> list[Event]:
         """The conversation's whole log."""
@@ -179,12 +195,58 @@ class Runner(Drawable):
 
     async def state(self, conversation: str) -> ConversationState:
         """Who owns the conversation, and what it waits for."""
-        state = await self._player.state(checked_id(conversation))
-        return snapshot(self._player.config.team, state)
+        id = checked_id(conversation)
+        state = await self._player.state(id)
+        row = await catalog(self.store).row(id) if state.status == "running" else None
+        return snapshot(self._player.config.team, state, bool(row and row.status == "crashed"))
+
+    async def conversations(
+        self,
+        *,
+        user: str | None = None,
+        status: RowStatus | None = None,
+        owner: str | None = None,
+        text: str | None = None,
+        limit: int | None = 50,
+        before: ConversationRow | None = None,
+    ) -> list[ConversationRow]:
+        """A page of the conversations that meet every condition given, the newest first.
+
+        Args:
+            user: The user to whom they are bound. None means anyone's.
+            status: How their last turn ended, or `"running"` or `"crashed"`.
+            owner: The agent or person who gets their next message.
+            text: A part of any message or reply, or the start of the id, in either case. This is
+                the one condition that uses no index.
+            limit: The most rows to give, or None for all.
+            before: The last row of the page before.
+        """
+        if before is not None and not isinstance(before, ConversationRow):
+            raise CommandRefused(f"before takes the last row of a page, not {before!r:.80}.")
+        place = (before.updated, before.id) if before else None
+        return await catalog(self.store).find(Query(user, status, owner, text, limit, place))
 
     async def cancel(self, conversation: str) -> bool:
-        """Cancel the running turn, in whichever process. Returns whether there was one."""
-        return await self.store.cancel(checked_id(conversation))
+        """Cancel the running turn, in whichever process, or close a crashed one.
+
+        Returns whether there was either.
+        """
+        return await recovery.cancel(self._player, checked_id(conversation))
+
+    async def sweep(self) -> list[Result]:
+        """Resume crashed turns and end expired approvals, and give their results.
+
+        Any number of processes may sweep at once. Another team's conversations are skipped, a
+        cancelled turn is never restarted, and one that has crashed three times ends `failed`.
+        """
+        return await recovery.Sweeper(self._player).sweep()
+
+    async def delete(self, conversation: str) -> bool:
+        """Remove a conversation, after any running turn, with its user's `/v1` copies of it.
+
+        Its `message_id`s are refused from then on. Returns whether it existed.
+        """
+        return await deleting.delete(self._player, checked_id(conversation))
 
     async def aclose(self) -> None:
         """Close the connections of the models and the store."""

@@ -58,8 +58,7 @@ class Stream:
     async def __aexit__(self, *details: Any) -> bool | None:
         assert self._task
         if not (self._finish or self._task.ended):
-            # A turn that has begun is left to close itself, and so has a result.
-            (self._turn if self._unread.received else self._everything).cancel()
+            cancel_turn(self)
         await self._task.wait()
         error, self._task.error = self._task.error, None
         reader_raised = details[0] is not None
@@ -85,6 +84,11 @@ class Stream:
     async def _produce(self) -> None:
         with self._everything:
             self._result, _ = await self._play(self._unread.put, self._turn)
+
+
+def cancel_turn(stream: Stream) -> None:
+    """A turn that has begun is left to close itself, and so has a result."""
+    (stream._turn if stream._unread.received else stream._everything).cancel()
 
 
 class _Unread:

@@ -1,6 +1,7 @@
 """Performs a tool call whose `tool_started` is stored."""
 
 import inspect
+import traceback
 from collections.abc import AsyncIterable, Callable
 from dataclasses import replace
 from functools import partial
@@ -31,6 +32,7 @@ from batonpass.runtime.turn_context import TurnContext, is_failure, logger
 
 # The most characters of a result that are stored for the rules alone.
 MAX_ORIGINAL = 10_000_000
+MAX_ERROR = 2000
 
 
 async def call_tool(turn: TurnContext, frame: Frame, call: Call) -> ToolReturned:
@@ -62,6 +64,7 @@ async def review_result(
     except Exception as error:
         if not isinstance(error, Refuse):
             logger.exception("A hook raised after %r, so its result is withheld.", tool.name)
+            report.error = report.error or _described(error)
         why = error if isinstance(error, Refuse) else "it could not be checked"
         report.result = f"The tool ran, but its result is withheld: {why}"
         report.status, report.transfer = "unknown" if report.status == "unknown" else "error", None
@@ -117,6 +120,7 @@ async def _run(
             raise
         logger.exception("Tool %r of %r failed.", call.name, frame.agent)
         report.status, report.result = "error", "The tool failed."
+        report.error = _described(error)
         if frame.position.step and isinstance(error, Exception):
             turn.cause = error  # No model can recover from it, so it may be why the turn fails.
     finally:
@@ -125,6 +129,12 @@ async def _run(
             report.memo = freeze(memo_of(ctx))
     if report.status in ("ok", "transferred"):
         report.changes = changes
+
+
+def _described(error: BaseException) -> str:
+    """`traceback` copes with an exception whose `__str__` raises."""
+    words = "".join(traceback.format_exception_only(error)).strip()
+    return clip(words.removeprefix(f"{type(error).__module__}."), MAX_ERROR)
 
 
 def _context(turn: TurnContext, frame: Frame, call: Call) -> ToolContext[Any]:

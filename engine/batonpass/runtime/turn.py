@@ -40,7 +40,9 @@ class Turn:
         self._tasks: TaskGroup | None = None
         self._appending: Decision | None = None
 
-    async def play(self, command: Command, message_id: str | None, stop: anyio.CancelScope) -> None:
+    async def play(
+        self, command: Command | fx.GiveUp, message_id: str | None, stop: anyio.CancelScope
+    ) -> None:
         """Play the turn to its end, which is `cancelled` if `stop` or the caller cancels it."""
         conversation = self._context.conversation
         before = conversation.state.seq
@@ -63,7 +65,7 @@ class Turn:
         if conversation.state.status == "running":
             raise StoreError("The store did not answer in time to close the cancelled turn.")
 
-    async def _loop(self, command: Command, message_id: str | None) -> None:
+    async def _loop(self, command: Command | fx.GiveUp, message_id: str | None) -> None:
         try:
             async with AsyncExitStack() as stack:
                 await self._commit(await prepare(self._context, command), message_id)
@@ -76,7 +78,7 @@ class Turn:
 
     async def _commit(self, input: fx.Input, message_id: str | None = None) -> None:
         team, state = self._context.config.team, self._context.conversation.state
-        decision = decide(team, state, input, time.time(), message_id)
+        decision = decide(team, state, input, time.time(), message_id, (), self._context.user)
         if self._context.starts and (not_begun := self._call_off(decision)):
             decision = decide(team, state, input, time.time(), message_id, not_begun)
         self._appending = decision

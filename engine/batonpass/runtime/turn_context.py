@@ -70,6 +70,8 @@ class TurnContext:
     publish: Callable[[ev.Event], None] | None
     reasoning: bool = False
     """Whether the stream's reader asked for the models' reasoning."""
+    user: str | None = None
+    """The user who sent the turn's input, or None for the app itself."""
     cause: BaseException | None = None
     """The last exception behind a failure."""
     streamed: str = ""
@@ -92,6 +94,7 @@ class TurnContext:
             _call_id=call,
             _memo=dict(frame.memo or {}),
             _answered=frame.answered,
+            user=self.user or state.user,
             user_text=state.user_text,
             previous=frame.previous and outcome_of(team, frame.previous),
             _data=DataView(team.data, state.data, writable) if team.data else None,
@@ -104,6 +107,7 @@ class TurnContext:
             self.deps,
             conversation.id,
             agent,
+            user=self.user or conversation.state.user,
             user_text=conversation.state.user_text,
             _data=DataView(model, data) if model else None,
         )

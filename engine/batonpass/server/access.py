@@ -1,22 +1,32 @@
 """Who may reach the server, and which of them may chat or operate."""
 
 import hmac
+import inspect
 import re
 import secrets
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
 from ipaddress import ip_address
 
+from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from batonpass.core.errors import TeamError
-from batonpass.server.errors import error_response
+from batonpass.core.errors import CommandRefused, TeamError
+from batonpass.core.team.signature import takes
+from batonpass.runtime.hooks import resolved
+from batonpass.runtime.player import checked_id
+from batonpass.server.errors import NO_SUCH_CONVERSATION, error_response
+from batonpass.stores.catalog import Catalog
+from batonpass.stores.protocol import INDEX_PREFIX
 
 TOKEN = re.compile(r"[!-~]{16,}")
 # Knowing such an id is the right to chat in that conversation, so it must be past guessing.
 CHAT_ID = re.compile(r"chat-[0-9a-f]{32}")
+# The server derives such ids, so a user who could begin one could take another's place.
+DERIVED_IDS = ("v1-", "ag-ui-", "a2a-")
 HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::[0-9]+)?")
 ORIGIN = re.compile(r"[a-z][a-z0-9+.-]*://[^/*\s]+")
 HEADERS = {
@@ -29,6 +39,8 @@ HEADERS = {
     "x-content-type-options": "nosniff",
     "cache-control": "no-store",
 }
+
+Identify = Callable[[Request], str | Awaitable[str | None] | None]
 
 
 def new_chat_id() -> str:
@@ -47,6 +59,13 @@ def bearer(request: Request) -> str:
     return token.strip() if scheme.lower() == "bearer" else ""
 
 
+@dataclass(frozen=True, slots=True)
+class Caller:
+    operator: bool
+    user: str | None
+    """The signed-in user. An operator has none, and nor has anyone without `identify`."""
+
+
 class Access:
     def __init__(
         self,
@@ -54,7 +73,13 @@ class Access:
         chat_token: str | None,
         hosts: Iterable[str],
         origins: Iterable[str],
+        identify: Identify | None,
+        catalog: Catalog,
     ) -> None:
+        if identify is not None and not takes(identify, 1):
+            raise TeamError("identify takes a function of one argument, the request.")
+        self._identify = identify
+        self._catalog = catalog
         for right, token in (("operator", operator_token), ("chat", chat_token)):
             if token is not None and not TOKEN.fullmatch(token):
                 raise TeamError(
@@ -76,6 +101,10 @@ class Access:
     def chat_is_open(self) -> bool:
         return self._chat_token is None
 
+    @property
+    def signs_in(self) -> bool:
+        return self._identify is not None
+
     def check_address(self, request: Request) -> None:
         """Refuse what a web page elsewhere could make a browser send here."""
         host = request.headers.get("host", "").lower()
@@ -90,19 +119,31 @@ class Access:
                 403, "This Origin is not allowed. Name it with --allow-origin, or in origins=."
             )
         # Any program can write `Host: localhost`, so the socket has a say too.
-        if self.chat_is_open and not self._hosts and _is_network(local):
+        if self.chat_is_open and not (self._hosts or self.signs_in) and _is_network(local):
             raise HTTPException(403, "With no chat token, this server answers only on loopback.")
 
-    def admit(self, request: Request, conversation: str | None = None) -> bool:
-        """Require the right to chat, in `conversation` if given. Returns whether it may operate."""
+    async def admit(self, request: Request, conversation: str | None = None) -> Caller:
+        """Require the right to chat, in `conversation` if one is given.
+
+        Another user may begin that conversation a moment later, so whatever reads or plays it must
+        be given the caller's `user` too.
+        """
         token = bearer(request)
         if _same(token, self._operator_token):
-            return True
+            return Caller(operator=True, user=None)
         if not (self.chat_is_open or _same(token, self._chat_token)):
             raise _unknown("the chat token")
-        if conversation is not None and not CHAT_ID.fullmatch(conversation):
-            raise HTTPException(403, "A chat client needs an id from POST /conversations.")
-        return False
+        if self._identify is None:
+            if conversation is not None and not CHAT_ID.fullmatch(conversation):
+                raise HTTPException(403, "A chat client needs an id from POST /conversations.")
+            return Caller(operator=False, user=None)
+        user = await _signed_in(self._identify, request)
+        if conversation is not None:
+            row = await self._catalog.row(checked_conversation(conversation))
+            may_use = row.user == user if row else not conversation.startswith(DERIVED_IDS)
+            if not may_use:
+                raise HTTPException(404, NO_SUCH_CONVERSATION)
+        return Caller(operator=False, user=user)
 
     def admit_operator(self, request: Request) -> None:
         token = bearer(request)
@@ -142,6 +183,34 @@ class Guard:
             response = await error_response(request, error)
             await response(scope, receive, send_guarded)
         return None
+
+
+def checked_conversation(id: str) -> str:
+    if checked_name(id, "conversation id").startswith(INDEX_PREFIX):
+        raise HTTPException(400, f"Ids that begin with {INDEX_PREFIX!r} are the server's own.")
+    return id
+
+
+def checked_name(name: str, what: str) -> str:
+    try:
+        return checked_id(name, what)
+    except CommandRefused as error:
+        raise HTTPException(400, str(error)) from None
+
+
+async def _signed_in(identify: Identify, request: Request) -> str:
+    """A sync function runs in a thread, as in Starlette, since it may ask a database."""
+    is_async = inspect.iscoroutinefunction(identify)
+    user = await resolved(
+        identify(request) if is_async else await run_in_threadpool(identify, request)
+    )
+    if user is None or user == "":
+        raise HTTPException(401, "Sign in first.")
+    if not isinstance(user, str):
+        raise TypeError(
+            f"identify gave a {type(user).__name__}. Return the user's id as text, or None."
+        )
+    return checked_name(user, "user")
 
 
 def _each(values: Iterable[str]) -> Iterable[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -14,13 +15,15 @@ from starlette.staticfiles import StaticFiles
 
 from batonpass.core.errors import BatonpassError, TeamError
 from batonpass.diagrams import team_graph
-from batonpass.runtime.runner import Runner, config_of
-from batonpass.server.access import Access, Guard
+from batonpass.runtime.runner import Runner, config_of, player_of
+from batonpass.server.access import Access, Guard, Identify
 from batonpass.server.errors import error_response
+from batonpass.server.listing import Listing
 from batonpass.server.openai.completions import Completions
 from batonpass.server.routes import Conversations, json_response
 from batonpass.server.shown import RecentRequests
-from batonpass.server.turns import Turns
+from batonpass.server.turns import MAX_TURNS, Turns
+from batonpass.stores.catalog import catalog
 
 INSPECTOR = Path(__file__).with_name("inspector")
 
@@ -32,6 +35,9 @@ def create_app(
     chat_token: str | None = None,
     hosts: Iterable[str] = (),
     origins: Iterable[str] = (),
+    identify: Identify | None = None,
+    stream: Literal["final", "eager"] = "final",
+    max_turns: int = MAX_TURNS,
 ) -> Starlette:
     """An ASGI app that serves `runner`'s team. Run it, or mount it under any prefix.
 
@@ -40,15 +46,26 @@ def create_app(
     Args:
         operator_token: Lets its bearer approve, take over and read logs. With none, nobody may.
         chat_token: Needed to chat. With none, whoever reaches the app may chat.
-        hosts: Names that the app is reached by, besides loopback. With neither these nor a
-            `chat_token`, it answers only on a loopback address.
+        hosts: Names that the app is reached by, besides loopback. With none of these, no
+            `chat_token` and no `identify`, it answers only on a loopback address.
         origins: Other sites whose pages may call it, such as `"https://example.com"`.
+        identify: A function of the request, sync or async, that gives the signed-in user's id, or
+            None for a 401. Each user then reaches and lists only their own conversations.
+        stream: With `"final"`, a chat client gets text as it is written only if that is sure to be
+            the reply. With `"eager"` it gets it from any agent that speaks to the user, words
+            beside a tool call included.
+        max_turns: How many turns the app plays at once. One more is answered 429.
     """
     if not isinstance(runner, Runner):
         raise TeamError(f"{runner!r} is not a Runner. Pass create_app(Runner(team, model=...)).")
-    access = Access(operator_token, chat_token, hosts, origins)
+    if stream not in ("final", "eager"):
+        raise TeamError(f"stream takes 'final' or 'eager', not {stream!r}.")
+    if not isinstance(max_turns, int) or max_turns < 1:
+        raise TeamError(f"max_turns must be a whole number above 0, not {max_turns!r}.")
+    access = Access(operator_token, chat_token, hosts, origins, identify, catalog(runner.store))
     recent = RecentRequests()
-    turns = Turns(runner.replace(hooks=[*runner.hooks, recent]))
+    turns = Turns(runner.replace(hooks=[*runner.hooks, recent]), max_turns, stream == "eager")
+    player_of(turns.runner).on_delete.append(recent.forget)
 
     async def page(_: Request) -> Response:
         return FileResponse(INSPECTOR / "index.html")
@@ -63,6 +80,7 @@ def create_app(
     app = Starlette(
         routes=[
             *Conversations(turns, access, recent).routes(),
+            *Listing(runner, access).routes(),
             *Completions(turns, access).routes(),
             Route("/team", team),
             Route("/", page),
@@ -73,7 +91,8 @@ def create_app(
             Middleware(
                 CORSMiddleware,
                 allow_origins=access.origins,
-                allow_methods=["GET", "POST"],
+                allow_methods=["GET", "POST", "DELETE"],
+                allow_credentials=access.signs_in,
                 allow_headers=["*"],
             ),
         ],

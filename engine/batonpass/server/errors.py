@@ -9,9 +9,12 @@ from starlette.responses import JSONResponse, Response
 from batonpass.core.errors import CommandRefused, ConversationBusy, StoreError
 from batonpass.core.text import clean
 from batonpass.runtime.turn_context import logger
+from batonpass.runtime.users import NotTheirs
 
 # Where an OpenAI client arrives with the wrong base URL, or the wrong API.
 NEAR_MISSES = ("/chat/completions", "/v1/v1/chat/completions", "/responses", "/v1/responses")
+NO_SUCH_CONVERSATION = "You have no conversation with that id."
+NO_RETRY = {"x-should-retry": "false"}
 
 
 def describe(error: Exception) -> tuple[int, dict[str, Any]]:
@@ -19,6 +22,8 @@ def describe(error: Exception) -> tuple[int, dict[str, Any]]:
     match error:
         case HTTPException():
             status, message = error.status_code, error.detail
+        case NotTheirs():
+            status, message = 404, NO_SUCH_CONVERSATION
         case CommandRefused():
             status, message = 409, str(error)
         case ConversationBusy():
@@ -33,6 +38,16 @@ def describe(error: Exception) -> tuple[int, dict[str, Any]]:
     return status, {"error": {"message": clean(message), "type": kind, "param": None, "code": None}}
 
 
+def broken_off(error: Exception) -> HTTPException:
+    """The answer when a turn fails after it began. Clients repeat a 408, a 409, a 429 or a 5xx."""
+    logger.error("A turn broke off.", exc_info=error)
+    message = (
+        "The turn broke off after it began, so some of it may have been done. "
+        "Look at the conversation before you send this again."
+    )
+    return HTTPException(424, message, NO_RETRY)
+
+
 async def error_response(request: Request, error: Exception) -> Response:
     status, body = describe(error)
     root = request.scope.get("root_path", "")
@@ -42,5 +57,5 @@ async def error_response(request: Request, error: Exception) -> Response:
             f"API, with a base URL that ends in {root}/v1."
         )
     # OpenAI's clients would try again by themselves, and the turn's tools may already have run.
-    headers = error.headers if isinstance(error, HTTPException) else {"x-should-retry": "false"}
+    headers = error.headers if isinstance(error, HTTPException) else NO_RETRY
     return JSONResponse(body, status, headers)

@@ -45,6 +45,10 @@ class RecentRequests(Hooks):
         while len(self._sent) > MAX_CALLS or self._size > MAX_CHARACTERS:
             self._size -= self._sent.popleft().size
 
+    def forget(self, conversation: str) -> None:
+        self._sent = deque(sent for sent in list(self._sent) if sent.visit[0] != conversation)
+        self._size = sum(sent.size for sent in self._sent)
+
     def find(self, conversation: str, frame: Frame, start: float, end: float) -> Request | None:
         """A hook is not told its call's `seq`, so this goes by time, and never guesses."""
         visit = (conversation, frame.agent, frame.task)

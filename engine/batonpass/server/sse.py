@@ -11,6 +11,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from batonpass.server.errors import describe
 from batonpass.server.turns import detached
 
 HEADERS = {"content-type": "text/event-stream", "x-accel-buffering": "no"}
@@ -39,7 +40,10 @@ class EventStream(StreamingResponse):
 
 
 class DetachedStream(Response):
-    """Sends the lines that `work` writes. It never waits for the client, and outlasts it."""
+    """Sends the lines that `work` writes. It never waits for the client, and outlasts it.
+
+    The response begins with the first line, so an error before that keeps its own status.
+    """
 
     def __init__(self, work: Callable[[Callable[[str], None]], Awaitable[None]]) -> None:
         super().__init__()
@@ -47,22 +51,35 @@ class DetachedStream(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         writer, reader = anyio.create_memory_object_stream[str](math.inf)
+        errors: list[Exception] = []
 
         async def produce() -> None:
             with writer:
-                await self._work(writer.send_nowait)
+                try:
+                    await self._work(writer.send_nowait)
+                except Exception as error:
+                    errors.append(error)
+
+        async def lines(first: str) -> AsyncGenerator[str]:
+            line = first
+            while line:
+                yield line
+                line = await _next_or_keep_alive(reader)
+            for error in errors:
+                yield data(describe(error)[1])
 
         with reader:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(detached, produce)
-                await EventStream(_kept_alive(reader))(scope, receive, send)
+                first = await _next_or_keep_alive(reader)
+                if first or not errors:
+                    await EventStream(lines(first))(scope, receive, send)
+                    return
+        raise errors[0]
 
 
-async def _kept_alive(lines: AsyncIterator[str]) -> AsyncGenerator[str]:
-    while True:
-        line = KEEP_ALIVE
-        with anyio.move_on_after(KEEP_ALIVE_SECONDS):
-            line = await anext(lines, "")
-        if not line:
-            return
-        yield line
+async def _next_or_keep_alive(lines: AsyncIterator[str]) -> str:
+    """Empty at the end."""
+    with anyio.move_on_after(KEEP_ALIVE_SECONDS):
+        return await anext(lines, "")
+    return KEEP_ALIVE

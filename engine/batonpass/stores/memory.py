@@ -6,13 +6,17 @@ from contextlib import AbstractAsyncContextManager
 from batonpass.core.errors import ConversationBusy
 from batonpass.core.log.events import Event
 from batonpass.stores.history_index import IndexInMemory
+from batonpass.stores.memory_catalog import MemoryCatalog
 from batonpass.stores.protocol import WAIT_SECONDS, ConversationInfo, Lease
 from batonpass.stores.queue import Ticket, WriterQueue
 
 
 class _MemoryLease:
-    def __init__(self, logs: dict[str, list[Event]], conversation: str, ticket: Ticket) -> None:
+    def __init__(
+        self, logs: dict[str, list[Event]], changed: set[str], conversation: str, ticket: Ticket
+    ) -> None:
         self._logs = logs
+        self._changed = changed
         self._conversation = conversation
         self._ticket = ticket
         self._held = False
@@ -35,6 +39,7 @@ class _MemoryLease:
         if not self._held or events[0].seq != len(self._logs.get(self._conversation, ())) + 1:
             raise ConversationBusy(f"Another writer has conversation {self._conversation!r}.")
         self._logs.setdefault(self._conversation, []).extend(events)
+        self._changed.add(self._conversation)
 
 
 class MemoryStore:
@@ -44,12 +49,13 @@ class MemoryStore:
         self._logs: dict[str, list[Event]] = {}
         self._queue = WriterQueue()
         self.history_index = IndexInMemory()
+        self.catalog = MemoryCatalog(self._logs, self._queue.lines.__contains__)
 
     def hold(
         self, conversation: str, *, wait: float, on_cancel: Callable[[], None]
     ) -> AbstractAsyncContextManager[Lease]:
         ticket = self._queue.ticket(conversation, wait, on_cancel)
-        return _MemoryLease(self._logs, conversation, ticket)
+        return _MemoryLease(self._logs, self.catalog.changed, conversation, ticket)
 
     async def read(self, conversation: str, after: int = 0) -> Sequence[Event]:
         return self._logs.get(conversation, [])[after:]
@@ -64,7 +70,9 @@ class MemoryStore:
     async def delete(self, conversation: str) -> bool:
         async with self._queue.ticket(conversation, WAIT_SECONDS, lambda: None):
             self.history_index.forget(conversation)
-            return self._logs.pop(conversation, None) is not None
+            log = self._logs.pop(conversation, [])
+            self.catalog.forget(conversation, log)
+            return bool(log)
 
     async def aclose(self) -> None:
         pass

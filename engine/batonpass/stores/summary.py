@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from batonpass.core.log.events import Event
+from batonpass.core.log.events import Event, OpeningEvent
 
 TITLE_LENGTH = 80
 STATUS_EVENTS = 60  # how many of a log's last events a listing reads, where it has no stored row
@@ -23,6 +23,19 @@ class Summary(NamedTuple):
     """When the first of the approvals that the last turn left pending expires."""
     only_blocked: bool = False
     """Whether these events are all of blocked turns, so that an earlier "with_human" holds."""
+    user: str | None = None
+    copy_of: str | None = None
+    """Like `user`, it is known only from a log's first event."""
+
+    def after(self, earlier: "Summary") -> "Summary":
+        """The summary of the events of `earlier`, followed by these."""
+        with_human = self.only_blocked and earlier.status == "with_human"
+        return earlier._replace(
+            status="with_human" if with_human else self.status,
+            owner=self.owner or earlier.owner,
+            title=earlier.title or self.title,
+            approval_expires=self.approval_expires,
+        )
 
 
 STILL_RUNNING = Summary("running", owner=None, title=None, approval_expires=None)
@@ -30,7 +43,9 @@ STILL_RUNNING = Summary("running", owner=None, title=None, approval_expires=None
 
 def summarise(events: Sequence[Event]) -> Summary:
     """The summary after `events`, which are a whole log or any later part of one."""
-    owner = events[0].agent if events[0].seq == 1 else None
+    first, owner, user, copy_of = events[0], None, None, None
+    if first.seq == 1 and isinstance(first, OpeningEvent):
+        owner, user, copy_of = first.agent, first.user, first.copy_of
     title, blocked_turn, unblocked_status = None, 0, None
     for event in events:
         if event.type == "user_message" and event.blocked:
@@ -47,14 +62,26 @@ def summarise(events: Sequence[Event]) -> Summary:
             owner = event.target
     last = events[-1]
     if last.type != "turn_ended":
-        return Summary("running", owner, title, None)
+        return Summary("running", owner, title, None, False, user, copy_of)
     times = [approval.expires for approval in last.approvals if approval.expires is not None]
     status = last.status
     if last.approvals:
         status = "paused"
     elif unblocked_status == "with_human":
         status = "with_human"
-    return Summary(status, owner, title, min(times, default=None), unblocked_status is None)
+    expires = min(times, default=None)
+    return Summary(status, owner, title, expires, unblocked_status is None, user, copy_of)
+
+
+def words_of(event: Event) -> str | None:
+    """What a search can find in `event`."""
+    if event.type == "user_message" or event.type == "replied" or event.type == "human_replied":
+        return folded(event.text)
+    return None
+
+
+def folded(text: str) -> str:
+    return text.casefold().replace("\0", " ")
 
 
 def _title(text: str) -> str | None:

@@ -199,7 +199,7 @@ def test_every_part_of_the_state_is_accounted_for():
         delegated_seq caller_level model_call_seq calls returns unread ending retries asking
         phase by_tool approval lifted entered_by final_call senders steps_started last_visit"""
     follows_from_those = "agent children closing delegations"
-    ids_and_text = "seq turn at id task caller_task denial previous key user_text data"
+    ids_and_text = "seq turn at id task caller_task denial previous key user_text data user team"
     for_limits = """clock began model_calls transfers tool_calls tokens cost idle visits steps
         handoffs last_delegation repeats"""
     only_refuses = "narrowed"  # The widest menu is always tried.

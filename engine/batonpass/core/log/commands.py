@@ -7,7 +7,9 @@ from typing import Any, Literal, TypeAlias
 from batonpass.core.errors import CommandRefused
 from batonpass.core.log.records import Attachment
 from batonpass.core.log.text_files import text_in
-from batonpass.core.text import MAX_ATTACHMENTS, MAX_MESSAGE, clean
+from batonpass.core.text import MAX_ATTACHMENTS, MAX_MESSAGE, clean, is_name
+
+MAX_BY = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +31,8 @@ class Approve:
     id: str
     arguments: Mapping[str, Any] | None = None
     """Arguments to change first. They are validated, and hooks and rules judge them again."""
+    by: str | None = field(default=None, kw_only=True)
+    """Who approves, for the log."""
     type: Literal["approve"] = field(default="approve", kw_only=True, repr=False)
 
 
@@ -39,6 +43,8 @@ class Answer:
     id: str
     value: Any
     """The result, which must fit the tool's return annotation."""
+    by: str | None = field(default=None, kw_only=True)
+    """Who answers, for the log."""
     type: Literal["answer"] = field(default="answer", kw_only=True, repr=False)
 
 
@@ -48,6 +54,8 @@ class Reject:
 
     id: str
     reason: str = ""
+    by: str | None = field(default=None, kw_only=True)
+    """Who rejects, for the log."""
     type: Literal["reject"] = field(default="reject", kw_only=True, repr=False)
 
 
@@ -71,6 +79,8 @@ class HumanReply:
     """Write to the user, as the person who holds the conversation."""
 
     text: str
+    by: str | None = field(default=None, kw_only=True)
+    """Who writes, for the log."""
     type: Literal["human_reply"] = field(default="human_reply", kw_only=True, repr=False)
 
 
@@ -109,6 +119,12 @@ def check_message(message: Send) -> None:
             text_in(attachment)
         except ValueError as error:
             raise CommandRefused(f"{attachment.name[:200]!r} cannot be read: {error}.") from None
+
+
+def checked_by(name: str | None) -> str | None:
+    if name is not None and not (is_name(name) and len(name) <= MAX_BY):
+        raise CommandRefused(f"by= takes a name: printable text of 1 to {MAX_BY} characters.")
+    return name
 
 
 def check_text(what: str, text: str, may_be_empty: bool = False) -> None:

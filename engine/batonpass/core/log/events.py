@@ -156,7 +156,16 @@ class AnswerEvent(WritingEvent):
     """Whether a step returned these words as text, though they could be read as a JSON value."""
 
 
-class UserMessage(WritingEvent):
+class OpeningEvent(BaseEvent):
+    """An event with which a log can begin. Only a log's first event has these fields set."""
+
+    user: str | None = None
+    """The user to whom the conversation is bound."""
+    copy_of: str | None = None
+    """The conversation whose text this one began with, if `/v1` made it as a copy."""
+
+
+class UserMessage(WritingEvent, OpeningEvent):
     """The user wrote to `agent`."""
 
     type: Literal["user_message"] = "user_message"
@@ -168,6 +177,8 @@ class UserMessage(WritingEvent):
     """Where the message opens a visit. None if it answers a question, or goes to a person."""
     blocked: bool = False
     """Whether a `before_turn` hook turned it away. No model and no rule sees such a turn."""
+    team: str | None = None
+    """The name of the team that got it, unless the last message went to the same team."""
 
 
 class Resumed(BaseEvent):
@@ -291,6 +302,8 @@ class ToolFinished(AnswerEvent):
     """What a step keeps for its next call, such as a remote agent's context id."""
     foreign: bool = False
     """Whether `result` may hold the words of an agent outside the team."""
+    error: str | None = None
+    """The type and message of the exception that the tool raised. Only operators see it."""
 
     @property
     def ok(self) -> bool:
@@ -310,7 +323,7 @@ class Acted(BaseEvent):
     """Its argument."""
 
 
-class Transferred(AnswerEvent):
+class Transferred(AnswerEvent, OpeningEvent):
     """Control moved. Unless a person got it or gave it, this opens the target's visit."""
 
     type: Literal["transferred"] = "transferred"
@@ -419,6 +432,8 @@ class ApprovalDecided(BaseEvent):
     """Why it was not approved. The model is told."""
     edited: Call | None = None
     """The call as it will run, if the approver changed its arguments."""
+    by: str | None = None
+    """Who decided, if the command said."""
 
 
 class Replied(AnswerEvent):
@@ -439,6 +454,8 @@ class HumanReplied(BaseEvent):
     type: Literal["human_replied"] = "human_replied"
     text: str
     """What the user is sent."""
+    by: str | None = None
+    """Who wrote it, if the command said. It may be a colleague of `agent`."""
 
 
 class TurnEnded(BaseEvent):

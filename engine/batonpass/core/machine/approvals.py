@@ -38,18 +38,18 @@ def decidable(draft: Draft, id: str, external: bool | None = None) -> WaitingCal
 
 def approve(draft: Draft, command: cmd.Approve) -> None:
     assert not command.arguments, "The runtime turns an edit into `CallEdited`."
-    draft.decide_approval(decidable(draft, command.id, external=False), "approved", "")
+    draft.decide_approval(decidable(draft, command.id, external=False), "approved", "", command.by)
 
 
 def reject(draft: Draft, command: cmd.Reject) -> None:
     waiting = decidable(draft, command.id)
     cmd.check_text("reason", command.reason, may_be_empty=True)
-    draft.decide_approval(waiting, "rejected", command.reason)
+    draft.decide_approval(waiting, "rejected", command.reason, command.by)
 
 
 def approve_edited(draft: Draft, edit: fx.CallEdited) -> None:
     waiting = decidable(draft, edit.id, external=False)
-    draft.decide_approval(waiting, "approved", "", edited=edit.call)
+    draft.decide_approval(waiting, "approved", "", edit.by, edit.call)
     event = started(draft, waiting.frame, waiting.frame.calls[waiting.call])
     for objection in draft.objections(event):
         if not objection.liftable:
@@ -58,5 +58,5 @@ def approve_edited(draft: Draft, edit: fx.CallEdited) -> None:
 
 def answer(draft: Draft, answered: fx.CallAnswered) -> None:
     waiting = decidable(draft, answered.id, external=True)
-    draft.decide_approval(waiting, "approved", "")
+    draft.decide_approval(waiting, "approved", "", answered.by)
     answer_tool(draft, waiting.frame, answered.returned)

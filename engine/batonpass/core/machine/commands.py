@@ -12,7 +12,7 @@ from batonpass.core.machine.effects import MessageBlocked
 from batonpass.core.text import is_name
 
 
-def send(draft: Draft, message: cmd.Send) -> None:
+def send(draft: Draft, message: cmd.Send, user: str | None) -> None:
     cmd.check_message(message)
     close_crashed(draft)
     state = draft.state
@@ -32,8 +32,14 @@ def send(draft: Draft, message: cmd.Send) -> None:
             text=message.text,
             attachments=tuple(message.attachments),
             position=position,
+            user=None if state.seq else user,
+            team=_new_team(draft),
         )
     )
+
+
+def _new_team(draft: Draft) -> str | None:
+    return None if draft.state.team == draft.team.name else draft.team.name
 
 
 def sent_writes(draft: Draft, message: cmd.Send) -> tuple[Write, ...]:
@@ -49,13 +55,20 @@ def sent_writes(draft: Draft, message: cmd.Send) -> tuple[Write, ...]:
         raise CommandRefused(f"The message's data is refused. {error}") from None
 
 
-def block(draft: Draft, blocked: MessageBlocked) -> None:
+def block(draft: Draft, blocked: MessageBlocked, user: str | None) -> None:
     """Store a message that a hook turned away, in a turn that changes nothing else."""
     close_crashed(draft)
     owner, message = draft.state.owner, blocked.message
-    files = tuple(message.attachments)
-    head = draft.head(owner)
-    draft.add(build(ev.UserMessage, **head, text=message.text, attachments=files, blocked=True))
+    draft.add(
+        build(
+            ev.UserMessage,
+            **draft.head(owner),
+            text=message.text,
+            attachments=tuple(message.attachments),
+            blocked=True,
+            user=None if draft.state.seq else user,
+        )
+    )
     if blocked.status == "replied":
         draft.add(build(ev.Replied, **draft.head(owner), text=blocked.text, author=owner))
     else:
@@ -76,10 +89,11 @@ def take_over(draft: Draft, person: str) -> None:
     draft.add(_new_owner(draft, "takeover", person, None))
 
 
-def human_reply(draft: Draft, text: str) -> None:
-    cmd.check_text("reply", text)
+def human_reply(draft: Draft, reply: cmd.HumanReply) -> None:
+    cmd.check_text("reply", reply.text)
     _require_human(draft, "HumanReply")
-    draft.add(build(ev.HumanReplied, **draft.head(draft.state.owner), text=text))
+    head = draft.head(draft.state.owner)
+    draft.add(build(ev.HumanReplied, **head, text=reply.text, by=cmd.checked_by(reply.by)))
 
 
 def give_back(draft: Draft, to: str | None) -> None:
@@ -128,7 +142,9 @@ def team_changed(draft: Draft) -> bool:
     )
 
 
-def close_crashed(draft: Draft) -> None:
+def close_crashed(
+    draft: Draft, status: ev.TurnStatus = "cancelled", reason: str = "the turn was interrupted"
+) -> None:
     """End a turn that a crash left open. The caller's `message_id` is kept for the new turn."""
     state = draft.state
     if state.status != "running":
@@ -139,7 +155,7 @@ def close_crashed(draft: Draft) -> None:
     if state.closing or state.human:
         draft.end_turn(state.closing or "with_human")
     else:
-        draft.end_turn("cancelled", "the turn was interrupted")
+        draft.end_turn(status, reason)
     draft.message_id = message_id
 
 

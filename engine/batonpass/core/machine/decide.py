@@ -33,10 +33,12 @@ def decide(
     at: float,
     message_id: str | None = None,
     not_begun: Collection[str] = (),
+    user: str | None = None,
 ) -> Decision:
     """What `input` leads to at time `at`. Raises `CommandRefused` if it cannot be accepted.
 
     `not_begun` names calls that are stored as started, but whose functions will never be called.
+    A conversation's first message binds it to `user`.
     """
     draft = Draft(team, state, at)
     draft.message_id, draft.not_begun = message_id, not_begun
@@ -48,7 +50,7 @@ def decide(
         case fx.ToolReturned():
             finish_tool(draft, input)
         case cmd.Send():
-            commands.send(draft, input)
+            commands.send(draft, input, user)
         case fx.ModelErred():
             head, bill = draft.head(state.frames[input.frame]), input.bill
             draft.add(
@@ -78,7 +80,7 @@ def decide(
         case fx.StepChecked():
             draft.state.frames[input.frame].calls[input.call.id] = OpenCall(input.call)
         case fx.MessageBlocked():
-            commands.block(draft, input)
+            commands.block(draft, input, user)
         case cmd.Approve():
             approvals.approve(draft, input)
         case cmd.Reject():
@@ -92,9 +94,11 @@ def decide(
         case cmd.TakeOver():
             commands.take_over(draft, input.by)
         case cmd.HumanReply():
-            commands.human_reply(draft, input.text)
+            commands.human_reply(draft, input)
         case cmd.GiveBack():
             commands.give_back(draft, input.to)
+        case fx.GiveUp():
+            commands.close_crashed(draft, input.status, input.reason)
         case _:
             assert_never(input)
     if team.data and not isinstance(input, fx.EffectResult):

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import TypedDict
 
 from batonpass.core.log import events as ev
+from batonpass.core.log.commands import checked_by
 from batonpass.core.log.frozen import build
 from batonpass.core.log.writes import Write
 from batonpass.core.machine.fold import fold
@@ -40,8 +41,8 @@ class Draft:
         self.at = at
         self.events: list[ev.Event] = []
         self.message_id: str | None = None
-        self.not_begun: Collection[str] = ()
         """The caller's id for the turn, until an event carries it."""
+        self.not_begun: Collection[str] = ()
         self.limit: str | None = None
         """Why some frame cannot go on. The turn stops once nothing else is running."""
         self.cause: Exception | None = None
@@ -153,6 +154,7 @@ class Draft:
         waiting: WaitingCall,
         decision: ev.ApprovalDecision,
         reason: str,
+        by: str | None = None,
         edited: ev.Call | None = None,
     ) -> None:
         self.add(
@@ -164,6 +166,7 @@ class Draft:
                 decision=decision,
                 reason=reason,
                 edited=edited,
+                by=checked_by(by),
             )
         )
 

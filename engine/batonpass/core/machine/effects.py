@@ -79,6 +79,7 @@ class ToolReturned:
     plain_text: bool = False
     memo: dict[str, Any] | None = None
     foreign: bool = False
+    error: str | None = None
 
 
 @dataclass(slots=True)
@@ -117,6 +118,7 @@ class CallEdited:
 
     id: str
     call: Call
+    by: str | None = None
 
 
 @dataclass(slots=True)
@@ -125,7 +127,16 @@ class CallAnswered:
 
     id: str
     returned: ToolReturned
+    by: str | None = None
+
+
+@dataclass(slots=True)
+class GiveUp:
+    """End the turn that a crash left open, and do not go on with it."""
+
+    status: Literal["cancelled", "failed"]
+    reason: str
 
 
 PlainCommand: TypeAlias = Send | Approve | Reject | Resume | TakeOver | HumanReply | GiveBack
-Input: TypeAlias = PlainCommand | MessageBlocked | CallEdited | CallAnswered | EffectResult
+Input: TypeAlias = PlainCommand | MessageBlocked | CallEdited | CallAnswered | GiveUp | EffectResult

@@ -105,6 +105,7 @@ def fold(state: State, event: ev.Event, rules: RuleSet = NO_RULES) -> None:
 
 def _begun(state: State, event: ev.UserMessage | ev.Resumed) -> None:
     if event.type == "user_message":
+        state.user, state.team = state.user or event.user, event.team or state.team
         if event.blocked:
             state.closing = "stopped"  # All else stays as it was.
             return
@@ -294,6 +295,7 @@ def _key_after(source: Frame, event: ev.Transferred) -> str:
 
 def _owner_set_by_command(state: State, event: ev.Transferred) -> None:
     _require_unwound(state, event)
+    state.user = state.user or event.user
     state.owner, state.human = event.target, event.position is None
     if event.position:
         state.home, state.frames = event.position, {}

@@ -158,6 +158,10 @@ class State:
     """How the last turn ended. A turn that crashed is still `running`."""
     closing: ev.TurnStatus | None = None
     """Set once the turn is decided, and only its `turn_ended` is missing."""
+    user: str | None = None
+    """The user to whom the conversation is bound."""
+    team: str | None = None
+    """The name of the team that got the last message. Format 1 did not record it."""
     owner: str = ""
     human: bool = False
     """Whether the owner is a person."""

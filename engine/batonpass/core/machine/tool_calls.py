@@ -87,6 +87,7 @@ def finish_tool(draft: Draft, returned: ToolReturned) -> None:
             plain_text=returned.plain_text,
             memo=returned.memo,
             foreign=returned.foreign,
+            error=returned.error,
         )
     )
 

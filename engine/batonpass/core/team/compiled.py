@@ -46,6 +46,7 @@ class CompiledTeam:
     ) -> None:
         if not isinstance(root, Agent | Pattern):
             raise TeamError(f"{root!r} is not a team. Pass an Agent, or a pattern such as Handoff.")
+        self.name = root.name
         self.limits = limits
         self.rules = RuleSet(rules, data)
         self.approval_expiry = approval_expiry

@@ -32,6 +32,8 @@ class ToolContext(Generic[Deps, Data]):
     """The task that it was given, if any."""
     _call: str = field(default="", repr=False)
     _: KW_ONLY
+    user: str | None = field(default=None, repr=False)
+    """The user to whom the conversation is bound, if it was begun with `user=`."""
     user_text: str = field(default="", repr=False)
     """The user's latest message."""
     previous: Outcome | None = field(default=None, repr=False)

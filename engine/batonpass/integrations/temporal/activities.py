@@ -5,7 +5,6 @@ import time
 from collections.abc import Coroutine
 from contextlib import suppress
 from datetime import timedelta
-from functools import partial
 from typing import Any
 
 import anyio
@@ -78,25 +77,11 @@ def _read(text: str) -> Command:
 
 async def _play(runner: Runner, command: Command, order: Order) -> Receipt:
     """A turn that fails has ended like any other, so it is not retried."""
-    id, admit = checked_id(order.conversation), partial(_refuse_if_deleted, runner, order)
+    id = checked_id(order.conversation)
     result, _ = await player_of(runner).play(
-        command, id, None, order.message_id, None, anyio.CancelScope(), admit=admit
+        command, id, None, order.message_id, None, anyio.CancelScope(), user=order.user
     )
     return Receipt(result.events[0].seq, result.events[-1].seq, await _expires_in(runner, id))
-
-
-async def _refuse_if_deleted(runner: Runner, order: Order) -> None:
-    """A retry runs nothing twice because it finds its `message_id` in the log.
-
-    Once the log is deleted, only the store can still tell that message from a new one.
-    """
-    was_deleted = getattr(runner.store, "was_deleted", None)
-    if was_deleted and await was_deleted(order.conversation, order.message_id):
-        raise CommandRefused(
-            f"Conversation {order.conversation!r} was deleted after message "
-            f"{order.message_id!r} had begun its turn, so that is not run again. "
-            "To start afresh, send it with another message_id."
-        )
 
 
 async def _expire(runner: Runner, order: Order) -> Receipt:

@@ -39,6 +39,7 @@ async def send(
     *,
     conversation: str | None = None,
     message_id: str | None = None,
+    user: str | None = None,
     task_queue: str = TASK_QUEUE,
     heartbeat: float = 15,
 ) -> Result:
@@ -58,7 +59,8 @@ async def send(
     message_id = (
         os.urandom(16).hex() if message_id is None else checked_id(message_id, "message_id")
     )
-    order = Order(id, message_id, _written(_with_json_values(runner, as_command(input))))
+    user = None if user is None else checked_id(user, "user")
+    order = Order(id, message_id, _written(_with_json_values(runner, as_command(input))), user)
     while (receipt := await _deliver(client, order, task_queue, heartbeat)) is None:
         await asyncio.sleep(0.2)
     log = await runner.store.read(id, receipt.first - 1)

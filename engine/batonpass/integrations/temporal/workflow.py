@@ -37,6 +37,7 @@ class Order:
     conversation: str
     message_id: str
     command: str = ""
+    user: str | None = None
 
 
 @dataclass(frozen=True)

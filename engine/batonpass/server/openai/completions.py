@@ -19,13 +19,13 @@ from batonpass.core.machine.streaming import plain_speakers
 from batonpass.runtime.result import Result
 from batonpass.runtime.runner import config_of
 from batonpass.server import sse
-from batonpass.server.access import Access, bearer
+from batonpass.server.access import Access, bearer, checked_conversation
 from batonpass.server.bodies import invalid, read_object
 from batonpass.server.errors import describe
 from batonpass.server.openai.chat_request import ChatRequest, Said
 from batonpass.server.openai.histories import Histories, Thread
 from batonpass.server.public import notice
-from batonpass.server.routes import checked_conversation, json_response
+from batonpass.server.routes import json_response
 from batonpass.server.turns import Turns, detached
 
 CONVERSATION_HEADER = "x-conversation"
@@ -91,17 +91,17 @@ class Completions:
         ]
 
     async def models(self, request: Request) -> Response:
-        self._access.admit(request)
+        await self._access.admit(request)
         return json_response({"object": "list", "data": [self._model]})
 
     async def model(self, request: Request) -> Response:
-        self._access.admit(request)
+        await self._access.admit(request)
         if request.path_params["name"] != self._name:
             raise HTTPException(404, f"The only model here is {self._name!r}.")
         return json_response(self._model)
 
     async def complete(self, request: Request) -> Response:
-        self._access.admit(request, request.headers.get(CONVERSATION_HEADER))
+        await self._access.admit(request, request.headers.get(CONVERSATION_HEADER))
         with invalid("The body is not valid"):
             asked = ChatRequest.model_validate(await read_object(request))
         dialogue = asked.dialogue()

@@ -11,9 +11,9 @@ from batonpass.core.errors import StoreError
 from batonpass.stores.history_index import blank_mark, is_claimed, marks_in
 from batonpass.stores.protocol import INDEX_PREFIX
 from batonpass.stores.sql import history_index, tables
-from batonpass.stores.sql.schema import ADDED_IN_VERSION_2, LAST_AT_COLUMN, SUMMARY_COLUMNS
+from batonpass.stores.sql.schema import ADDED_COLUMNS, ADDED_IN_VERSION_2
 from batonpass.stores.sql.tables import Session
-from batonpass.stores.summary import summarise
+from batonpass.stores.summary import summarise, words_of
 
 INDEX_LOG = re.compile(f"{INDEX_PREFIX}([0-9a-f]{{64}})")
 CHANGES = (
@@ -21,8 +21,8 @@ CHANGES = (
     "ALTER TABLE batonpass_writers RENAME TO batonpass_leases",
     "DELETE FROM batonpass_leases",
     "ALTER TABLE batonpass_conversations RENAME COLUMN events TO last_seq",
-    *(f"ALTER TABLE batonpass_conversations ADD COLUMN {column}" for column in SUMMARY_COLUMNS),
-    f"ALTER TABLE batonpass_conversations ADD COLUMN {LAST_AT_COLUMN}",
+    *(f"ALTER TABLE batonpass_conversations ADD COLUMN {column}" for column in ADDED_COLUMNS),
+    "ALTER TABLE batonpass_events ADD COLUMN words TEXT",
     "UPDATE batonpass_conversations SET last_at = updated",
     "DROP TABLE IF EXISTS batonpass_format",
     *ADDED_IN_VERSION_2,
@@ -65,6 +65,10 @@ def _fill_summary(db: Session, id: str) -> None:
             "UPDATE batonpass_conversations "
             "SET status = ?, owner = ?, title = ?, approval_expires = ? WHERE id = ?",
             (summary.status, summary.owner, summary.title, summary.approval_expires, id),
+        )
+        db.executemany(
+            "UPDATE batonpass_events SET words = ? WHERE conversation = ? AND seq = ?",
+            [(words, id, event.seq) for event in log if (words := words_of(event))],
         )
 
 

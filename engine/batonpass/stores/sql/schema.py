@@ -5,31 +5,33 @@ from batonpass.stores.sql.tables import Session
 
 TABLES_VERSION = 2
 
-# What `stores.summary` works out. `status` is NULL where the migration found the log damaged.
-SUMMARY_COLUMNS = (
+ADDED_COLUMNS = (
+    # What `stores.summary` works out. `status` is NULL where the migration found the log damaged.
     "status TEXT",
     "owner TEXT",
     "user_id TEXT",
     "title TEXT",
     "approval_expires DOUBLE PRECISION",
+    "copy_of TEXT",
+    # The `at` of the last event. `updated` is in the listing's indexes, which cost too much to keep
+    # up at every append, so in the middle of a turn it may be earlier.
+    "last_at DOUBLE PRECISION",
+    "cancelled_seq BIGINT",
 )
-# The `at` of the last event. `updated` is in the listing's indexes, which cost too much to keep up
-# at every append, so in the middle of a turn it may be earlier.
-LAST_AT_COLUMN = "last_at DOUBLE PRECISION"
 # The migration alters the tables of version 1 into these.
 FIRST_TABLES = (
     f"""CREATE TABLE batonpass_conversations (
         id TEXT PRIMARY KEY,
         last_seq BIGINT NOT NULL,
         updated DOUBLE PRECISION NOT NULL,
-        {", ".join(SUMMARY_COLUMNS)},
-        {LAST_AT_COLUMN}
+        {", ".join(ADDED_COLUMNS)}
     ) {{compact}}""",
     """CREATE TABLE batonpass_events (
         conversation TEXT NOT NULL,
         seq BIGINT NOT NULL,
         checksum BIGINT NOT NULL,
         event TEXT NOT NULL,
+        words TEXT,
         PRIMARY KEY (conversation, seq)
     )""",
     """CREATE TABLE batonpass_leases (
@@ -56,13 +58,15 @@ ADDED_IN_VERSION_2 = (
     ) {compact}""",
     "CREATE TABLE batonpass_deleted_messages (hash TEXT PRIMARY KEY) {compact}",
     "CREATE INDEX batonpass_histories_by_conversation ON batonpass_histories (conversation)",
-    "CREATE INDEX batonpass_by_time ON batonpass_conversations (updated DESC, id)",
-    "CREATE INDEX batonpass_by_status ON batonpass_conversations (status, updated DESC, id)",
-    "CREATE INDEX batonpass_by_owner ON batonpass_conversations (owner, updated DESC, id)",
-    "CREATE INDEX batonpass_by_user ON batonpass_conversations (user_id, updated DESC, id) "
+    "CREATE INDEX batonpass_by_time ON batonpass_conversations (updated, id)",
+    "CREATE INDEX batonpass_by_status ON batonpass_conversations (status, updated, id)",
+    "CREATE INDEX batonpass_by_owner ON batonpass_conversations (owner, updated, id)",
+    "CREATE INDEX batonpass_by_user ON batonpass_conversations (user_id, updated, id) "
     "WHERE user_id IS NOT NULL",
     "CREATE INDEX batonpass_by_expiry ON batonpass_conversations (approval_expires) "
     "WHERE approval_expires IS NOT NULL",
+    "CREATE INDEX batonpass_by_source ON batonpass_conversations (copy_of) "
+    "WHERE copy_of IS NOT NULL",
 )
 
 

@@ -9,16 +9,18 @@ import anyio
 
 from batonpass.core.errors import StoreError
 from batonpass.core.log.events import Event
+from batonpass.stores.catalog import Catalog
 from batonpass.stores.format import check_id, encode
 from batonpass.stores.history_index import HistoryIndex
 from batonpass.stores.protocol import WAIT_SECONDS, ConversationInfo
 from batonpass.stores.queue import WriterQueue, still_busy
 from batonpass.stores.scheduling import scheduler
 from batonpass.stores.sql import tables
+from batonpass.stores.sql.catalog import SQLCatalog
 from batonpass.stores.sql.history_index import IndexInTable
 from batonpass.stores.sql.lease_renewer import LeaseRenewer
 from batonpass.stores.sql.worker import Job, Worker
-from batonpass.stores.summary import STILL_RUNNING, summarise
+from batonpass.stores.summary import STILL_RUNNING, summarise, words_of
 
 LEASE_SECONDS = 10.0
 RELEASE_SECONDS = 5
@@ -62,6 +64,7 @@ class SQLLease:
         batch = tables.Batch(
             first_seq=events[0].seq,
             lines=[encode(event) for event in events],
+            words=[words_of(event) for event in events],
             last_at=last.at,
             summary=summary,
             changes_listing=not (self._listed_as_running and summary == STILL_RUNNING),
@@ -127,6 +130,11 @@ class SQLStore:
         """Where the server looks up chat histories."""
         return IndexInTable(self._worker)
 
+    @property
+    def catalog(self) -> Catalog:
+        """Where the runner looks up conversations."""
+        return SQLCatalog(self._worker, self._long_reader)
+
     @asynccontextmanager
     async def hold(
         self, conversation: str, *, wait: float, on_cancel: Callable[[], None]
@@ -160,6 +168,9 @@ class SQLStore:
     async def cancel(self, conversation: str) -> bool:
         """Tell the holder, in whichever process, to cancel. Returns whether there was one."""
         worker = self._worker(conversation)
+        # The note comes first. A sweeper then either finds it, or is already in the line.
+        note = Job(lambda db: tables.note_cancel(db, conversation), writes=True, durable=True)
+        await worker.run(note)
         # Two steps, so that repeating the second can never cancel the next turn.
         if line := await worker.run(Job(lambda db: tables.line(db, conversation))):
             await worker.run(Job(lambda db: tables.cancel(db, conversation, line[0]), writes=True))
@@ -177,11 +188,6 @@ class SQLStore:
             job = Job(lambda db: tables.delete(db, id, lease.ticket), lock=id, durable=True)
             await self._worker(id).run(job)
             return lease.head[0] > 0
-
-    async def was_deleted(self, conversation: str, message_id: str) -> bool:
-        """Whether a turn with `message_id` was in `conversation` when that was deleted."""
-        job = Job(lambda db: tables.was_deleted(db, conversation, message_id))
-        return await self._worker(conversation).run(job)
 
     async def aclose(self) -> None:
         """Close the connections and end the threads. Using the store again reopens them."""

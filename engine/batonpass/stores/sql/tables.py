@@ -95,6 +95,19 @@ def cancel(db: Session, id: str, ticket: str) -> None:
     )
 
 
+def note_cancel(db: Session, id: str) -> None:
+    db.execute(
+        "UPDATE batonpass_conversations SET cancelled_seq = last_seq "
+        "WHERE id = ? AND status = 'running'",
+        (id,),
+    )
+
+
+def cancelled_seq(db: Session, id: str) -> int:
+    rows = db.execute("SELECT cancelled_seq FROM batonpass_conversations WHERE id = ?", (id,))
+    return next((seq or 0 for (seq,) in rows), 0)
+
+
 def cancelled(db: Session) -> list[str]:
     rows = db.execute(
         "SELECT ticket FROM batonpass_leases WHERE cancelled = 1 AND expires > unix_now()"
@@ -107,6 +120,8 @@ class Batch(NamedTuple):
 
     first_seq: int
     lines: list[str]
+    words: list[str | None]
+    """For each line, what a search can find in it."""
     last_at: float
     summary: Summary
     changes_listing: bool
@@ -125,8 +140,11 @@ def append(db: Session, id: str, ticket: str, batch: Batch) -> None:
             f"Event {first} does not follow the {stored} that conversation {id!r} holds."
         )
     db.executemany(
-        "INSERT INTO batonpass_events VALUES (?, ?, ?, ?)",
-        [(id, seq, _checksum(id, seq, line), line) for seq, line in enumerate(lines, first)],
+        "INSERT INTO batonpass_events VALUES (?, ?, ?, ?, ?)",
+        [
+            (id, seq, _checksum(id, seq, line), line, words)
+            for seq, (line, words) in enumerate(zip(lines, batch.words, strict=True), first)
+        ],
     )
     if batch.changes_listing:
         _write_row(db, id, last, batch)
@@ -140,19 +158,20 @@ def append(db: Session, id: str, ticket: str, batch: Batch) -> None:
 
 
 def _write_row(db: Session, id: str, last_seq: int, batch: Batch) -> None:
-    status, owner, title, approval_expires, only_blocked = batch.summary
+    status, owner, title, expires, only_blocked, user, copy_of = batch.summary
+    at = batch.last_at
     if only_blocked and _is_with_human(db, id):
         status = "with_human"
     db.execute(
         "INSERT INTO batonpass_conversations AS stored "
-        "(id, last_seq, last_at, updated, status, owner, title, approval_expires) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?) "
+        "(id, last_seq, last_at, updated, status, owner, title, approval_expires, "
+        "user_id, copy_of) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
         "ON CONFLICT (id) DO UPDATE SET last_seq = excluded.last_seq, last_at = excluded.last_at, "
         "updated = excluded.updated, status = excluded.status, "
         "owner = coalesce(excluded.owner, stored.owner), "
         "title = coalesce(stored.title, excluded.title), "
         "approval_expires = excluded.approval_expires",
-        (id, last_seq, batch.last_at, batch.last_at, status, owner, title, approval_expires),
+        (id, last_seq, at, at, status, owner, title, expires, user, copy_of),
     )
 
 

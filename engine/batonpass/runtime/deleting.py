@@ -1,0 +1,34 @@
+"""Removes a conversation together with the copies that `/v1` made of it."""
+
+from batonpass.core.errors import StoreError
+from batonpass.runtime.player import Player
+from batonpass.stores.catalog import Query, catalog
+
+
+async def delete(player: Player, id: str) -> bool:
+    """Copies go before their sources, so a second try can finish one that was cut short."""
+    rows = catalog(player.store)
+    try:
+        row = await rows.row(id)
+    except StoreError:  # A damaged conversation can be deleted too.
+        row = None
+    user = row.user if row else None
+
+    async def with_copies(ids: list[str]) -> list[str]:
+        family, known = list(ids), set(ids)
+        for source in family:  # The list grows as it is read.
+            for copy in await rows.find(Query(copy_of=source)):
+                if copy.user == user and copy.id not in known:
+                    family.append(copy.id)
+                    known.add(copy.id)
+        return family
+
+    done: list[str] = []
+    existed = False
+    # A second look finds the copies that were made during the first.
+    while new := (await with_copies(done or [id]))[len(done) :]:
+        for each in reversed(new):
+            existed |= await player.store.delete(each) and each == id
+            player.forget(each)
+        done += new
+    return existed

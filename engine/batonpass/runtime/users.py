@@ -1,0 +1,43 @@
+"""What a signed-in user may do in a conversation. A call with no user is the app's own."""
+
+from dataclasses import replace
+
+from batonpass.core.errors import CommandRefused
+from batonpass.core.log.commands import Answer, Approve, Command, Reject, Resume, Send
+from batonpass.core.machine.state import State
+
+
+class NotTheirs(CommandRefused):
+    """The conversation is another user's, or was begun with none."""
+
+    def __init__(self, conversation: str, user: str) -> None:
+        super().__init__(conversation, user)
+
+    def __str__(self) -> str:
+        conversation, user = self.args
+        return f"Conversation {conversation!r} does not belong to the user {user!r}."
+
+
+def check_kind(command: Command) -> None:
+    """Refuse what no user may send, whatever the conversation holds."""
+    if not isinstance(command, Send | Resume | Approve | Reject | Answer):
+        raise CommandRefused(
+            f"A user cannot send {type(command).__name__}. If an operator does, leave out user=."
+        )
+    if isinstance(command, Approve) and command.arguments:
+        raise CommandRefused(
+            "A user cannot change arguments. If an operator does, leave out user=."
+        )
+
+
+def as_sent_by(user: str, command: Command, state: State) -> Command:
+    """`command`, with a decision in the user's name. It must be the user's to make."""
+    if not isinstance(command, Approve | Reject | Answer):
+        return command
+    theirs = [w.approval.id for w in state.awaiting() if w.approval.approver == "user"]
+    if command.id not in theirs:
+        raise CommandRefused(
+            f"No request {command.id!r:.80} waits for this user. A user decides only the calls of "
+            "tools with approver='user', and never a rule's request."
+        )
+    return replace(command, by=user)

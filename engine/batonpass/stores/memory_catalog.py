@@ -1,0 +1,100 @@
+"""The catalog of a `MemoryStore`. An append only notes its id, and a query does the indexing."""
+
+import threading
+from bisect import bisect_left, insort
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from batonpass.core.log.events import Event
+from batonpass.stores.catalog import Catalog, ConversationRow, Query, row_of
+from batonpass.stores.summary import Summary, summarise
+
+Key = tuple[str, str | None]
+ALL: Key = ("all", None)
+EXPIRING: Key = ("expiring", None)
+
+
+class _Entry(NamedTuple):
+    summary: Summary
+    updated: float
+    events: int
+
+    def index_keys(self) -> list[Key]:
+        names = ("user", "status", "owner", "copy_of")
+        keys = [(name, value) for name in names if (value := getattr(self.summary, name))]
+        return [ALL, *keys] if self.summary.approval_expires is None else [ALL, EXPIRING, *keys]
+
+
+class MemoryCatalog(Catalog):
+    def __init__(self, logs: Mapping[str, Sequence[Event]], is_held: Callable[[str], bool]) -> None:
+        self.changed: set[str] = set()
+        self._logs = logs
+        self._is_held = is_held
+        self._entries: dict[str, _Entry] = {}
+        self._indexes: dict[Key, list[tuple[float, str]]] = {}  # each with the oldest first
+        self._deleted: set[tuple[str, str]] = set()
+        self._lock = threading.Lock()
+
+    async def find(self, query: Query) -> list[ConversationRow]:
+        found: list[ConversationRow] = []
+        with self._lock:
+            self._catch_up()
+            index = min((self._indexes.get(key, []) for key in _keys_for(query)), key=len)
+            end = bisect_left(index, query.before) if query.before else len(index)
+            for place in reversed(range(end)):
+                if len(found) == query.limit:
+                    break
+                row = self._row(index[place][1])
+                if query.matches(row, self._entries[row.id].summary, self._logs.get(row.id, ())):
+                    found.append(row)
+        return found
+
+    async def row(self, id: str) -> ConversationRow | None:
+        with self._lock:
+            self._catch_up()
+            return self._row(id) if id in self._entries else None
+
+    async def was_deleted(self, id: str, message_id: str) -> bool:
+        return (id, message_id) in self._deleted
+
+    def forget(self, id: str, log: Sequence[Event]) -> None:
+        """Take note that `log` has been deleted."""
+        with self._lock:
+            self._deleted.update((id, event.message_id) for event in log if event.message_id)
+            self._remove(id)
+
+    def _row(self, id: str) -> ConversationRow:
+        summary, updated, events = self._entries[id]
+        abandoned = summary.status == "running" and not self._is_held(id)
+        # A turn in another thread may have ended just now.
+        crashed = abandoned and len(self._logs.get(id, ())) == events
+        return row_of(id, summary, updated, events, crashed)
+
+    def _catch_up(self) -> None:
+        # In order of time, so that an entry nearly always goes at the end of its indexes.
+        changed = [self.changed.pop() for _ in range(len(self.changed))]
+        logs = [(log[-1].at, id, log) for id in changed if (log := self._logs.get(id))]
+        for _, id, log in sorted(logs):
+            old = self._entries.get(id)
+            if new := log[old.events if old else 0 :]:
+                summary = summarise(new).after(old.summary) if old else summarise(new)
+                self._remove(id)
+                entry = self._entries[id] = _Entry(summary, new[-1].at, new[-1].seq)
+                for key in entry.index_keys():
+                    insort(self._indexes.setdefault(key, []), (entry.updated, id))
+
+    def _remove(self, id: str) -> None:
+        if entry := self._entries.pop(id, None):
+            for key in entry.index_keys():
+                index = self._indexes[key]
+                del index[bisect_left(index, (entry.updated, id))]
+                if not index:
+                    del self._indexes[key]
+
+
+def _keys_for(query: Query) -> list[Key]:
+    """The indexes that each list all that `query` can match."""
+    status = "running" if query.status == "crashed" else query.status
+    given = {"user": query.user, "status": status, "owner": query.owner, "copy_of": query.copy_of}
+    keys: list[Key] = [(name, value) for name, value in given.items() if value]
+    return [ALL if query.expired_by is None else EXPIRING, *keys]
