@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from batonpass import Approve, SQLiteStore
 from tests.support.command_line import DESK, write_team
+from tests.support.operating import Shop
 from tests.support.postgres import postgres, postgres_url  # noqa: F401
 
 DB = ("--db", "desk.db")
@@ -114,3 +116,29 @@ def test_db_may_be_a_postgresql_url(batonpass, postgres_url):  # noqa: F811
     assert batonpass("run", DESK, "I want a refund", *db, "-c", "c").code == 0
     assert batonpass("run", DESK, "1042", *db, "-c", "c").code == 0
     assert "user → billing: 1042" in batonpass("log", *db, "c").out
+
+
+def test_the_list_takes_the_filters_of_a_query(stored):
+    runner = Shop(SQLiteStore("desk.db")).runner
+    runner.run_sync("hi there", conversation="third", user="u1")
+
+    def ids(*filters):
+        return [row["id"] for row in stored("log", *DB, "--json", *filters).events]
+
+    assert ids("--status", "paused") == ids("--owner", "billing") == ["second"]
+    assert ids("--text", "WHERE IS") == ["first"]
+    assert ids("--user", "u1") == ["third"]
+    assert stored("log", *DB, "--user", "u1").out.split()[-1] == "u1"
+    assert stored("log", *DB, "--user", "u2").out == "No conversation matches.\n"
+    assert "Did you mean 'paused'" in stored("log", *DB, "--status", "pause").error
+    assert "only filter the list" in stored("log", *DB, "first", "--delete", "--user", "u1").error
+
+
+def test_a_timeline_says_what_a_tool_raised_and_who_decided(batonpass):
+    runner = Shop(SQLiteStore("desk.db")).runner
+    runner.run_sync("break", conversation="c")
+    [approval] = runner.run_sync("refund", conversation="c").approvals
+    runner.run_sync(Approve(approval.id, by="desk 2"), conversation="c")
+    out = batonpass("log", *DB, "c").out
+    assert "break raised ConnectionError: db password hunter2" in out
+    assert f"approval {approval.id} approved by desk 2" in out

@@ -28,13 +28,12 @@ async def test_a_turn_that_outlasts_the_shutdown_is_closed_in_its_log(desk):
     turns = Turns(desk.runner)
 
     async def play():
-        with pytest.raises(Exception, match="stopping"):
-            await detached(lambda: turns.play(Send("slow"), "c"))
+        assert (await detached(lambda: turns.play(Send("slow"), "c"))).status == "cancelled"
 
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(play)
         await anyio.to_thread.run_sync(desk.waiting.wait, 30)
-        await turns.cancel_all()
+        await turns.stop(may_wait=lambda: False)
         assert (await desk.runner.state("c")).status == "cancelled"
 
 

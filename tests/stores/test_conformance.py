@@ -28,7 +28,7 @@ class TestSQLStores(StoreConformance):
 class Unlocked(MemoryStore):
     @asynccontextmanager
     async def hold(self, conversation, *, wait, on_cancel):
-        yield await _MemoryLease(self._logs, conversation, nullcontext()).__aenter__()
+        yield await _MemoryLease(self._logs, set(), conversation, nullcontext()).__aenter__()
 
 
 @pytest.mark.anyio

@@ -9,7 +9,7 @@ import typer
 from batonpass.cli.terminal import print_error
 from batonpass.core.errors import BatonpassError
 
-COMMANDS = ("new", "run", "chat", "log", "graph", "check", "compare", "serve", "worker")
+COMMANDS = ("new", "run", "chat", "log", "graph", "check", "compare", "serve", "sweep", "worker")
 
 
 def build_app() -> typer.Typer:

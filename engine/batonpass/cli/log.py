@@ -16,11 +16,13 @@ from batonpass.cli.terminal import safe, show, show_json
 from batonpass.cli.timeline import Timeline
 from batonpass.core.errors import CommandRefused, StoreError
 from batonpass.core.log.events import Event
+from batonpass.runtime import deleting
 from batonpass.runtime.result import usage_of
-from batonpass.stores import ConversationInfo, Store, export_conversation, import_conversation
+from batonpass.stores import Store, export_conversation, import_conversation
+from batonpass.stores.catalog import ConversationRow, Query, catalog
 from batonpass.stores.format import decode
-from batonpass.stores.protocol import INDEX_PREFIX
-from batonpass.stores.summary import STATUS_EVENTS, summarise
+
+HEADINGS: tuple[str, ...] = ("CONVERSATION", "UPDATED", "TURNS", "STATUS", "OWNER", "USER")
 
 
 def command(
@@ -30,6 +32,18 @@ def command(
     db: DbOption = None,
     conversation: ConversationOption = None,
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many to list.")] = 50,
+    user: Annotated[str | None, typer.Option(metavar="NAME", help="List only this user's.")] = None,
+    status: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="List only those such as paused, crashed or failed."),
+    ] = None,
+    owner: Annotated[
+        str | None, typer.Option(metavar="NAME", help="List only this agent's or person's.")
+    ] = None,
+    text: Annotated[
+        str | None,
+        typer.Option(metavar="WORDS", help="List only those with these in a message or reply."),
+    ] = None,
     json: Annotated[
         bool, typer.Option("--json", help="Print one event, or one conversation, a line.")
     ] = False,
@@ -51,13 +65,16 @@ def command(
     if json + mermaid + export + delete + (source is not None) > 1:
         raise CommandRefused("Choose one of --json, --mermaid, --export, --import and --delete.")
     id = conversation if id is None else id
+    if (user, status, owner, text) != (None,) * 4 and (id, source) != (None, None):
+        raise CommandRefused("--user, --status, --owner and --text only filter the list.")
     work: Callable[[Store], Awaitable[None]]
     if source is not None:
         work = partial(_import, text=_checked_export(_read_export(source)), id=id)
     elif id is None:
         if mermaid or export or delete:
             raise CommandRefused("Say which conversation: pass its ID, which `log --db` lists.")
-        work = partial(_list, limit=limit, json=json)
+        query = Query(user, status and status.replace(" ", "_"), owner, text, limit + 1)
+        work = partial(_list, query=query, limit=limit, json=json)
     elif export or delete:
         work = partial(_export if export else _delete, id=id)
     else:
@@ -73,39 +90,39 @@ def command(
     anyio.run(main)
 
 
-async def _list(store: Store, limit: int, json: bool) -> None:
+async def _list(store: Store, query: Query, limit: int, json: bool) -> None:
     from pydantic_core import to_json
     from rich.cells import cell_len, set_cell_size
 
-    found = [c for c in await store.conversations(limit + 1) if not c.id.startswith(INDEX_PREFIX)]
+    found = await catalog(store).find(query)
     if json:
-        for info in found[:limit]:
-            show_json(to_json(info).decode())
+        for each in found[:limit]:
+            show_json(to_json(each).decode())
     elif found:
-        rows = [("CONVERSATION", "UPDATED", "TURNS", "STATUS", "OWNER")]
-        rows += [await _row(store, info) for info in found[:limit]]
+        rows = [HEADINGS] + [await _cells(store, each) for each in found[:limit]]
+        if not any(each.user for each in found[:limit]):
+            rows = [row[:-1] for row in rows]
         widths = [
             max(cell_len(safe(cell)) for cell in column) for column in zip(*rows, strict=True)
         ]
         for row in rows:
             line = "  ".join(map(set_cell_size, map(safe, row), widths)).rstrip()
             show(line, "bold" if row is rows[0] else "plain")
-    else:
+    elif query == Query(limit=query.limit):
         show("There are no conversations yet.")
+    else:
+        show("No conversation matches.")
     if len(found) > limit:
         show(f"These are the latest {limit}. Raise --limit for more.", "dim", file=sys.stderr)
 
 
-async def _row(store: Store, info: ConversationInfo) -> tuple[str, str, str, str, str]:
+async def _cells(store: Store, row: ConversationRow) -> tuple[str, ...]:
     try:
-        tail = await store.read(info.id, max(info.events - STATUS_EVENTS, 0))
-        last = tail[-1]
+        turns, status = str((await store.read(row.id, row.events - 1))[-1].turn), str(row.status)
     except (StoreError, IndexError):  # One damaged or just deleted log must not hide the others.
-        return info.id, _time(info.updated), "", "unreadable", ""
-    status, owner = "unfinished", ""
-    if last.type == "turn_ended":
-        status, owner = summarise(tail).status, last.owner
-    return info.id, _time(info.updated), str(last.turn), status.replace("_", " "), owner
+        turns, status = "", "unreadable"
+    status = status.replace("_", " ")
+    return row.id, _time(row.updated), turns, status, row.owner or "", row.user or ""
 
 
 async def _show(store: Store, id: str, draw: Callable[[Sequence[Event]], None]) -> None:
@@ -150,7 +167,7 @@ async def _import(store: Store, text: str, id: str | None) -> None:
 
 
 async def _delete(store: Store, id: str) -> None:
-    if not await store.delete(id):
+    if not await deleting.delete(store, id):
         raise _unknown(id)
     show(f"Deleted {id}.")
 

@@ -31,6 +31,9 @@ class Player:
     def state(self, conversation: str) -> ConversationState:
         return self._loop.run(self._runner.state(conversation))
 
+    def sweep(self) -> list[Result]:
+        return self._loop.run(self._runner.sweep())
+
     def play(
         self,
         input: str | Command,

@@ -30,7 +30,7 @@ class Timeline:
         self.print_asides(event)
 
     def print_asides(self, event: ev.Event) -> None:
-        """Print only what no reply would reveal: progress, files, data, edits and blocks."""
+        """Print only what no reply would reveal: progress, errors, files, data and edits."""
         self._nesting.add(event)
         if event.type == "approval_requested" and event.external:
             self._external.add(event.id)
@@ -52,6 +52,8 @@ class Timeline:
                 value = event.value if isinstance(event.value, str) else as_json(event.value)
                 yield f"{event.tool} reports: {self._cut(value)}", "dim"
             case ev.ToolFinished():
+                if event.error:
+                    yield f"{event.tool} raised {self._cut(event.error)}", "red"
                 for file in event.attachments:
                     yield f"{event.tool} attaches {file.name} ({file.media_type})", "dim"
         for write in event.writes if isinstance(event, ev.WritingEvent) else ():
@@ -64,8 +66,10 @@ class Timeline:
             case ev.UserMessage():
                 attached = "".join(f" [{file.name}]" for file in event.attachments)
                 return f"user → {agent}: {event.text}{attached}", "bold"
-            case ev.Replied() | ev.HumanReplied():
+            case ev.Replied():
                 return f"{agent} → user: {event.text}", "bold"
+            case ev.HumanReplied():
+                return f"{event.by or agent} → user: {event.text}", "bold"
             case ev.Transferred():
                 move = f"{event.source} → {event.target} ({event.kind.replace('_', ' ')})"
                 return _detailed(move, cut(event.task or "")), "cyan"
@@ -92,9 +96,10 @@ class Timeline:
                 asked = f"{agent} needs {need} {event.id} for {wanted}"
                 return f"{asked}. {objections(event)}" if event.rules else asked, "yellow"
             case ev.ApprovalDecided(decision="approved") if event.id in self._external:
-                return f"answer {event.id} given", "yellow"
+                return f"answer {event.id} given{_by(event)}", "yellow"
             case ev.ApprovalDecided():
-                return _detailed(f"approval {event.id} {event.decision}", event.reason), "yellow"
+                decided = f"approval {event.id} {event.decision}{_by(event)}"
+                return _detailed(decided, event.reason), "yellow"
             case ev.ModelReplied():
                 said = f"{agent} says: {cut(event.text)}"
                 return (said, "dim") if event.calls and event.text.strip() else None
@@ -137,6 +142,10 @@ def objections(request: ev.Approval | ev.ApprovalRequested) -> str:
 
 def as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
+
+
+def _by(decision: ev.ApprovalDecided) -> str:
+    return f" by {decision.by}" if decision.by else ""
 
 
 def _detailed(head: str, detail: str) -> str:

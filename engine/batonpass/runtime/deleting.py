@@ -1,13 +1,14 @@
 """Removes a conversation together with the copies that `/v1` made of it."""
 
 from batonpass.core.errors import StoreError
-from batonpass.runtime.player import Player
+from batonpass.runtime.player import forget
 from batonpass.stores.catalog import Query, catalog
+from batonpass.stores.protocol import Store
 
 
-async def delete(player: Player, id: str) -> bool:
+async def delete(store: Store, id: str) -> bool:
     """Copies go before their sources, so a second try can finish one that was cut short."""
-    rows = catalog(player.store)
+    rows = catalog(store)
     try:
         row = await rows.row(id)
     except StoreError:  # A damaged conversation can be deleted too.
@@ -28,7 +29,7 @@ async def delete(player: Player, id: str) -> bool:
     # A second look finds the copies that were made during the first.
     while new := (await with_copies(done or [id]))[len(done) :]:
         for each in reversed(new):
-            existed |= await player.store.delete(each) and each == id
-            player.forget(each)
+            existed |= await store.delete(each) and each == id
+            forget(store, each)
         done += new
     return existed

@@ -40,15 +40,22 @@ class Tail:
             events = await self._store.read(self._id, max(self._after - 1, 0))
         else:
             events = await self._store.read(self._id)
-            first = events[0] if events else None
-            if first and not (isinstance(first, OpeningEvent) and first.user == self._user):
-                raise NotTheirs(self._id, self._user)
-        self.last = events[-1] if events else self.last
+            if events:
+                self.add(events[0])
+        if events:
+            self.add(events[-1])
         return [event for event in events if event.seq > self._after]
+
+    def add(self, event: Event) -> None:
+        """Move on to a stored event. Raises `NotTheirs` if it opens another user's log."""
+        user = event.user if isinstance(event, OpeningEvent) else None
+        if event.seq == 1 and self._user is not None and self._user != user:
+            raise NotTheirs(self._id, self._user)
+        self.last = event
 
     def is_at(self, seq: int) -> bool:
         """Whether the event after `seq` is the next to give."""
-        return self.last is not None and self._after <= self.last.seq == seq
+        return self._after <= (self.last.seq if self.last else 0) == seq
 
 
 class Following:

@@ -112,16 +112,6 @@ class Player:
         cancelled_seq = await catalog(self.store).cancelled_seq(conversation.id)
         return CANCELLED if cancelled_seq >= conversation.turn_events[0].seq else Resume()
 
-    def forget(self, id: str) -> None:
-        """Drop a deleted conversation from the memory of every runner on this store."""
-        with _players_lock:
-            sharing = [player for player in _players if player.store is self.store]
-        for player in sharing:
-            with player._idle_lock:
-                player._idle.pop(id, None)
-            for tell in player.on_delete:
-                tell(id)
-
     async def past_result(self, id: str, events: list[Event]) -> Result:
         """The result of a stored turn, with the data as that turn left it."""
         team, state = self.config.team, State()
@@ -177,6 +167,17 @@ class Player:
             self._idle[conversation.id] = conversation
             while len(self._idle) > self._cache_size:
                 del self._idle[next(iter(self._idle))]
+
+
+def forget(store: Store, id: str) -> None:
+    """Drop a deleted conversation from the memory of every runner on `store`."""
+    with _players_lock:
+        sharing = [player for player in _players if player.store is store]
+    for player in sharing:
+        with player._idle_lock:
+            player._idle.pop(id, None)
+        for tell in player.on_delete:
+            tell(id)
 
 
 def checked_id(id: str | None, what: str = "conversation id") -> str:

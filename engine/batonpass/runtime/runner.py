@@ -246,7 +246,7 @@ class Runner(Drawable):
 
         Its `message_id`s are refused from then on. Returns whether it existed.
         """
-        return await deleting.delete(self._player, checked_id(conversation))
+        return await deleting.delete(self.store, checked_id(conversation))
 
     async def aclose(self) -> None:
         """Close the connections of the models and the store."""

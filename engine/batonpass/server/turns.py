@@ -129,7 +129,8 @@ class Turns:
                 if live is None:
                     yield None
                 elif tail.is_at(_follows(live)):
-                    tail.last = tail.last if isinstance(live, LiveEvent) else live
+                    if not isinstance(live, LiveEvent):
+                        tail.add(live)
                     yield live
                 live = None
                 with anyio.move_on_after(POLL_SECONDS):
@@ -185,7 +186,7 @@ def _is_accounted_for(event: Event, tail: Tail) -> bool:
     """Whether `event` is the next, or one that was read from the store before it was published."""
     last = tail.last
     if last is None:
-        return False
+        return _follows(event) == 0
     return _follows(event) == last.seq or (_follows(event) < last.seq and event.at <= last.at)
 
 
