@@ -2,6 +2,7 @@
 
 from typing import Any
 from urllib.parse import urlsplit
+from uuid import uuid4
 
 from a2a import types
 from a2a.types import TaskState
@@ -86,7 +87,9 @@ def _message(ctx: ToolContext[Any]) -> types.Message:
     memo, answers = memo_of(ctx), is_answered(ctx)
     return types.Message(
         role=types.Role.ROLE_USER,
-        message_id=ctx.idempotency_key,
+        # The call's own key would be the same for any team whose conversation has this id, and a
+        # server could take their message for a repeat of ours.
+        message_id=str(uuid4()),
         context_id=memo.get("context"),
         task_id=memo.get("task") if answers else None,
         parts=[types.Part(text=ctx.user_text if answers else ctx.task or ctx.user_text)],
