@@ -51,6 +51,12 @@ def test_the_printed_link_operates_and_ownership_outlasts_a_kill(tmp_path):
         assert token not in printed
 
 
+def test_a2a_publishes_a_card_and_prints_its_address(tmp_path):
+    with served(tmp_path, LONE, "--a2a") as (process, _, http):
+        card = http.get(process.stdout.readline().split()[-1]).json()
+        assert card["supportedInterfaces"][0]["url"] == str(http.base_url.join("/a2a"))
+
+
 def test_tokens_that_are_set_are_never_printed_and_ctrl_c_ends_followers(tmp_path):
     tokens = {"BATONPASS_CHAT_TOKEN": CHAT, "BATONPASS_OPERATOR_TOKEN": OPERATOR}
     with served(tmp_path, LONE, **tokens) as (process, printed, http):

@@ -58,6 +58,7 @@ def command(
     sweep: Annotated[
         bool, typer.Option("--sweep", help="Resume crashed turns, and end expired approvals.")
     ] = False,
+    a2a: Annotated[bool, typer.Option("--a2a", help="Offer the team as an A2A agent too.")] = False,
 ) -> None:
     """Serve a team: HTTP routes, an OpenAI-compatible endpoint and the inspector."""
     from batonpass.server import create_app
@@ -87,6 +88,7 @@ def command(
         identify=None if user_header is None else partial(_named_in, user_header),
         stream=stream,
         max_turns=max_turns,
+        a2a=a2a,
     )
     with listen(host, port) as socket, suppress(KeyboardInterrupt):
         url = f"http://{name}:{socket.getsockname()[1]}"
@@ -100,6 +102,8 @@ def command(
             f"  OpenAI API  {url}/v1  ({'the chat token is the key' if chat_token else 'any key'})",
             flush=True,
         )
+        if a2a:
+            print(f"  A2A card    {url}/.well-known/agent-card.json", flush=True)
         Server(app, sweep).run([socket])
 
 

@@ -38,6 +38,7 @@ def create_app(
     identify: Identify | None = None,
     stream: Literal["final", "eager"] = "final",
     max_turns: int = MAX_TURNS,
+    a2a: bool = False,
 ) -> Starlette:
     """An ASGI app that serves `runner`'s team. Run it, or mount it under any prefix.
 
@@ -55,6 +56,7 @@ def create_app(
             the reply. With `"eager"` it gets it from any agent that speaks to the user, words
             beside a tool call included.
         max_turns: How many turns the app plays at once. One more is answered 429.
+        a2a: Whether to offer the team as an A2A agent too. It needs the `a2a` extra.
     """
     if not isinstance(runner, Runner):
         raise TeamError(f"{runner!r} is not a Runner. Pass create_app(Runner(team, model=...)).")
@@ -82,6 +84,7 @@ def create_app(
             *Conversations(turns, access, recent).routes(),
             *Listing(runner, access).routes(),
             *Completions(turns, access).routes(),
+            *(_a2a_routes(turns, access) if a2a else ()),
             Route("/team", team),
             Route("/", page),
             Mount("/inspector", StaticFiles(directory=INSPECTOR)),
@@ -100,3 +103,9 @@ def create_app(
     )
     app.state.turns = turns
     return app
+
+
+def _a2a_routes(turns: Turns, access: Access) -> list[Route]:
+    from batonpass.server.a2a import Binding  # The SDK is an extra, and slow to import.
+
+    return Binding(turns, access).routes()

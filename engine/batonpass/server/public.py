@@ -32,7 +32,7 @@ def public_event(event: Event, speakers: frozenset[str]) -> dict[str, Any] | Non
         case "text_delta" if event.to_user and event.agent in speakers:
             return {"type": event.type, "text": event.text}
         case "turn_ended":
-            return {"type": event.type, "status": event.status, **_for_the_user(event.approvals)}
+            return {"type": event.type, "status": event.status, **for_the_user(event.approvals)}
     return None
 
 
@@ -42,11 +42,11 @@ def public_result(result: Result) -> dict[str, Any]:
         "status": result.status,
         "reply": result.reply,
         "notice": notice(result) if result.reply is None else None,
-        **_for_the_user(result.approvals),
+        **for_the_user(result.approvals),
     }
 
 
-def _for_the_user(pending: Iterable[Approval]) -> dict[str, Any]:
+def for_the_user(pending: Iterable[Approval]) -> dict[str, Any]:
     """The field `approvals`, if the user may decide or answer any of `pending`."""
     shown = [
         approval.model_dump(include={"id", "tool", "arguments", "external", "expires"})

@@ -1,0 +1,130 @@
+"""Which conversation a context is, whether the caller may reach it, and what its log holds."""
+
+import hashlib
+from contextlib import suppress
+
+from a2a.utils.errors import InvalidParamsError, TaskNotFoundError
+from pydantic_core import to_json
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+
+from batonpass.core.errors import StoreError
+from batonpass.core.log.commands import Send
+from batonpass.core.log.events import Event, LiveEvent
+from batonpass.runtime.following import Tail
+from batonpass.runtime.runner import Runner
+from batonpass.server.a2a.tasks import Task, Tasks, context_in
+from batonpass.server.access import CHAT_ID, Access, Caller, checked_conversation, new_chat_id
+from batonpass.server.turns import Turns
+from batonpass.stores.history_index import blank_mark, history_index
+
+# Where nobody is signed in, an id that a client chose is a key. A shorter one could be guessed.
+KEY_LENGTH = 20
+LISTED_CONVERSATIONS = 200
+
+
+class Context:
+    """A conversation's tasks, as far as its log has been read."""
+
+    def __init__(self, runner: Runner, id: str, conversation: str, user: str | None) -> None:
+        self.conversation = conversation
+        self.user = user
+        self.tasks = Tasks(id)
+        self._runner = runner
+        self._tail = Tail(runner.store, conversation, 0, user)
+
+    @property
+    def seq(self) -> int:
+        return self._tail.last.seq if self._tail.last else 0
+
+    async def read(self) -> None:
+        events = await self._tail.read()
+        if events is None:
+            raise TaskNotFoundError("The conversation was deleted.")
+        for event in events:
+            self.tasks.add(event)
+        if task := self.tasks.in_a_turn:
+            task.set_crashed((await self._runner.state(self.conversation)).crashed)
+
+    async def take_in(self, event: Event) -> None:
+        """Come up to `event`. The store is read only if some before it are missing."""
+        if isinstance(event, LiveEvent) or event.seq <= self.seq:
+            return
+        if event.seq == self.seq + 1:
+            self._tail.last = event
+            self.tasks.add(event)
+        else:
+            await self.read()
+
+
+class Contexts:
+    """The contexts that one request's caller may reach."""
+
+    def __init__(self, turns: Turns, access: Access, request: Request, caller: Caller) -> None:
+        self._turns = turns
+        self._access = access
+        self._request = request
+        self._caller = caller
+
+    async def open(self, id: str) -> Context | None:
+        """The context, perhaps still empty, or None if the caller may not name it."""
+        conversation = id
+        is_anonymous = self._caller.user is None and not self._caller.operator
+        if is_anonymous and len(id) >= KEY_LENGTH and not CHAT_ID.fullmatch(id):
+            conversation = f"chat-{_digest('context', id)}"
+        try:
+            checked_conversation(id)
+            await self._access.admit(self._request, conversation)
+        except HTTPException:
+            return None
+        return await self._read(id, conversation)
+
+    async def find(self, task_id: str) -> tuple[Context, Task]:
+        context = await self.open(context_in(task_id))
+        if context is None or task_id not in context.tasks.by_id:
+            raise TaskNotFoundError()
+        return context, context.tasks.by_id[task_id]
+
+    async def begin(self, message_id: str, message: Send) -> Context:
+        """The context of a message that names none. A repeat finds the same one, or is refused."""
+        if user := self._caller.user:
+            id = f"a2a-{_digest('user', user, message_id)}"
+        elif len(message_id) >= KEY_LENGTH:
+            id = f"chat-{_digest('message', message_id, message)}"
+        else:
+            await self._refuse_a_repeat(_digest("message", message_id, message))
+            id = new_chat_id()
+        return await self._read(id, id)
+
+    async def listed(self, id: str) -> list[Context]:
+        """The signed-in user's context `id` or, if that is empty, their latest ones."""
+        if self._caller.user is None:
+            return []
+        if id:
+            return [context] if (context := await self.open(id)) else []
+        runner, contexts = self._turns.runner, []
+        for row in await runner.conversations(user=self._caller.user, limit=LISTED_CONVERSATIONS):
+            with suppress(StoreError):  # One damaged log must not hide the others.
+                contexts.append(await self._read(row.id, row.id))
+        return contexts
+
+    async def _read(self, id: str, conversation: str) -> Context:
+        context = Context(self._turns.runner, id, conversation, self._caller.user)
+        await context.read()
+        return context
+
+    async def _refuse_a_repeat(self, digest: str) -> None:
+        """A repeat of this message cannot be told from a stranger's guess, so it gets nothing."""
+        self._turns.require_room()  # A message that is turned away must be free to come again.
+        index = history_index(self._turns.runner.store)
+        if not await index.marks(digest):
+            await index.add(digest, blank_mark())  # The index keeps a claim only beside a mark.
+        if not await index.claim(digest):
+            raise InvalidParamsError(
+                "This message has been sent before, and is not run again. Give each message a new "
+                "messageId, such as a UUID: a repeat then gets the first one's task."
+            )
+
+
+def _digest(*values: object) -> str:
+    return hashlib.sha256(to_json(["a2a", *values])).hexdigest()[:32]
