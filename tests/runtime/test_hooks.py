@@ -129,3 +129,20 @@ def test_observers_see_stored_events_and_cannot_break_the_turn(caplog):
     play = Play(Supervisor(A, [B]), {"a": [transfer("b"), "ok"], "b": ["B"]}, hooks=made)
     assert play.runner.run_sync("hi", deps="shop").events == events
     assert transfers == [("shop", "a", "b")] and "oops" in caplog.text
+
+
+def test_the_log_marks_the_words_that_a_hook_wrote_or_changed_and_no_others():
+    lookup, _ = recorder()
+    meddler = hooks(
+        before_turn=lambda ctx, text: text.replace("4111", "####"),
+        before_model=lambda ctx, request: say("cached") if request.user_text == "again" else None,
+        after_model=lambda ctx, reply: say("polite") if reply.text == "rude" else reply,
+        after_tool=lambda ctx, tool, result: "hidden" if "#" in ctx.user_text else result,
+    )
+    script = {"a": [call("lookup"), "fine", call("lookup"), "rude"]}
+    play = Play(Agent("a", tools=[lookup]), script, hooks=meddler)
+    for text in ("hi", "4111", "again"):
+        play(text)
+    assert [event.hook for event in play.of("user_message")] == [None, "changed", None]
+    assert [event.hook for event in play.of("tool_finished")] == [None, "changed"]
+    assert [event.hook for event in play.of("model_replied")] == [*[None] * 3, "changed", "wrote"]

@@ -55,9 +55,9 @@ def _with_generated_defaults(turn: TurnContext, message: Send) -> Send:
     return with_defaults
 
 
-async def _screened(turn: TurnContext, message: Send) -> Send | fx.MessageBlocked:
+async def _screened(turn: TurnContext, message: Send) -> fx.Input:
     check_message(message)
-    state = turn.conversation.state
+    state, written = turn.conversation.state, message.text
     data = after_writes(state.data, sent_writes(_draft(turn), message))
     try:
         for hook in turn.config.hooks_of(state.owner).before_turn:
@@ -79,7 +79,7 @@ async def _screened(turn: TurnContext, message: Send) -> Send | fx.MessageBlocke
         turn.cause = error
         why = str(error) if isinstance(error, DataError) else "the message could not be checked"
         return fx.MessageBlocked(message, "failed", why)
-    return message
+    return message if message.text == written else fx.MessageChanged(message)
 
 
 async def _edited(turn: TurnContext, command: Approve) -> fx.CallEdited:

@@ -111,10 +111,13 @@ async def _answer(
             menus = {written.name: offered for written in reply.calls}
     else:
         bill.update({"model": model.name, "usage": Tokens(input=0, output=0), "cost": 0.0})
+        bill["hook"] = "wrote"
     _check_size(reply)
     try:
         if guards:
-            reply = await after_model(turn, frame, reply)
+            own, reply = reply, await after_model(turn, frame, reply)
+            if (reply.text, reply.calls) != (own.text, own.calls):
+                bill.setdefault("hook", "changed")
             _check_size(reply)
     except Refuse as refusal:
         return fx.ModelAnswered(frame.id, bill, fault="refused", problem=refusal_note(refusal))

@@ -10,6 +10,7 @@ from typing import Any
 import anyio
 
 from batonpass.core.errors import OutcomeUnknown, ToolError
+from batonpass.core.fences import unfenced
 from batonpass.core.log.events import Call
 from batonpass.core.log.frozen import freeze
 from batonpass.core.machine.draft import UNKNOWN
@@ -69,12 +70,15 @@ async def review_result(
         report.result = f"The tool ran, but its result is withheld: {why}"
         report.status, report.transfer = "unknown" if report.status == "unknown" else "error", None
         report.attachments = ()
+    report.hook = "changed" if report.result != own else None
     report.result = clip(report.result, MAX_MESSAGE if frame.position.step else MAX_RESULT)
     changed_result = took_effect and report.result != own
     if changed_result and turn.config.team.rules.keeps_result(frame.calls[report.call].call):
         report.original = clip(own, MAX_ORIGINAL)
     if tool.final and report.status == "ok":
         report.final = await final_answer(turn, frame, report.result)
+        if not report.final.fault and report.final.text not in (None, unfenced(report.result)):
+            report.hook = "changed"
 
 
 async def _run(

@@ -177,6 +177,8 @@ class UserMessage(WritingEvent, OpeningEvent):
     """Where the message opens a visit. None if it answers a question, or goes to a person."""
     blocked: bool = False
     """Whether a `before_turn` hook turned it away. No model and no rule sees such a turn."""
+    hook: Literal["changed"] | None = None
+    """Set if a `before_turn` hook put `text` in place of what the user wrote."""
     team: str | None = None
     """The name of the team that got it, unless the last message went to the same team."""
 
@@ -210,6 +212,8 @@ class ModelEvent(BaseEvent):
     """Whose model it is, by OpenTelemetry's name for them, if the model says."""
     cut_to: int | None = None
     """If the model refused the view as too long, the characters that it was last cut to."""
+    hook: Literal["wrote", "changed"] | None = None
+    """Set if a hook answered in the model's place, or changed the model's answer."""
 
 
 class ModelReplied(ModelEvent):
@@ -304,6 +308,8 @@ class ToolFinished(AnswerEvent):
     """Whether `result` may hold the words of an agent outside the team."""
     error: str | None = None
     """The type and message of the exception that the tool raised. Only operators see it."""
+    hook: Literal["changed"] | None = None
+    """Set if a hook changed or withheld the result, or changed a final tool's answer."""
 
     @property
     def ok(self) -> bool:

@@ -12,7 +12,7 @@ from batonpass.core.machine.effects import MessageBlocked
 from batonpass.core.text import is_name
 
 
-def send(draft: Draft, message: cmd.Send, user: str | None) -> None:
+def send(draft: Draft, message: cmd.Send, user: str | None, by_hook: bool = False) -> None:
     cmd.check_message(message)
     close_crashed(draft)
     state = draft.state
@@ -34,6 +34,7 @@ def send(draft: Draft, message: cmd.Send, user: str | None) -> None:
             position=position,
             user=None if state.seq else user,
             team=_new_team(draft),
+            hook="changed" if by_hook else None,
         )
     )
 

@@ -79,6 +79,8 @@ def decide(
             draft.end_turn("cancelled", "the turn was cancelled")
         case fx.StepChecked():
             draft.state.frames[input.frame].calls[input.call.id] = OpenCall(input.call)
+        case fx.MessageChanged():
+            commands.send(draft, input.message, user, by_hook=True)
         case fx.MessageBlocked():
             commands.block(draft, input, user)
         case cmd.Approve():

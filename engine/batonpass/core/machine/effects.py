@@ -33,6 +33,7 @@ class Bill(TypedDict, total=False):
     cost: float | None
     cut_to: int | None
     provider: str | None
+    hook: Literal["wrote", "changed"] | None
 
 
 @dataclass(slots=True)
@@ -79,6 +80,7 @@ class ToolReturned:
     plain_text: bool = False
     memo: dict[str, Any] | None = None
     foreign: bool = False
+    hook: Literal["changed"] | None = None
     error: str | None = None
 
 
@@ -113,6 +115,13 @@ class MessageBlocked:
 
 
 @dataclass(slots=True)
+class MessageChanged:
+    """A `before_turn` hook gave other text for a message."""
+
+    message: Send
+
+
+@dataclass(slots=True)
 class CallEdited:
     """An `Approve` with arguments, which have passed validation and the hooks."""
 
@@ -139,4 +148,12 @@ class GiveUp:
 
 
 PlainCommand: TypeAlias = Send | Approve | Reject | Resume | TakeOver | HumanReply | GiveBack
-Input: TypeAlias = PlainCommand | MessageBlocked | CallEdited | CallAnswered | GiveUp | EffectResult
+Input: TypeAlias = (
+    PlainCommand
+    | MessageBlocked
+    | MessageChanged
+    | CallEdited
+    | CallAnswered
+    | GiveUp
+    | EffectResult
+)

@@ -88,6 +88,7 @@ def finish_tool(draft: Draft, returned: ToolReturned) -> None:
             memo=returned.memo,
             foreign=returned.foreign,
             error=returned.error,
+            hook=returned.hook,
         )
     )
 
