@@ -75,7 +75,7 @@ class Conversations:
             raise HTTPException(400, "This route takes only messages. Commands go to /commands.")
         if body.get("data") is not None and not caller.operator:
             raise HTTPException(403, "A chat client cannot set data. It needs the operator token.")
-        result = await self._play(_conversation(request), *_read_command(body), caller.user)
+        result = await self._play(_conversation(request), *read_command(body), caller.user)
         return json_response(_full_result(result) if caller.operator else public_result(result))
 
     async def command(self, request: Request) -> Response:
@@ -84,10 +84,10 @@ class Conversations:
         caller = await self._access.admit(request, request.path_params["id"])
         id, body = _conversation(request), await read_object(request)
         if caller.operator:
-            return json_response(_full_result(await self._play(id, *_read_command(body), None)))
+            return json_response(_full_result(await self._play(id, *read_command(body), None)))
         if not await self._is_the_users_to_send(id, body):
             self._access.admit_operator(request)
-        result = await self._play_decision(id, *_read_command(body), caller.user)
+        result = await self._play_decision(id, *read_command(body), caller.user)
         return json_response(public_result(result))
 
     async def cancel(self, request: Request) -> Response:
@@ -173,7 +173,7 @@ class Conversations:
         return sse.data(value, None if isinstance(event, LiveEvent) else event.seq) if value else ""
 
 
-def _read_command(body: dict[str, Any]) -> tuple[Command, str | None]:
+def read_command(body: dict[str, Any]) -> tuple[Command, str | None]:
     """The command in `body`, and its `message_id`."""
     if (message_id := body.pop("message_id", None)) is not None:
         checked_name(message_id, "message_id")

@@ -54,6 +54,8 @@ class Query:
     copy_of: str | None = None
     expired_by: float | None = None
     """A time by which a pending approval has expired."""
+    id_end: str | None = None
+    """How the id ends, which is the reference that a `/v1` client is given."""
 
     def __post_init__(self) -> None:
         for what, name in (("user", self.user), ("owner", self.owner)):
@@ -75,6 +77,7 @@ class Query:
             self.user in (None, row.user)
             and self.status in (None, row.status)
             and self.owner in (None, row.owner)
+            and row.id.endswith(self.id_end or "")
             and self.copy_of in (None, summary.copy_of)
             and (self.before is None or (row.updated, row.id) < self.before)
             and (self.expired_by is None or (expires is not None and expires <= self.expired_by))

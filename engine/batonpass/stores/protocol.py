@@ -5,12 +5,17 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from typing import Protocol
 
+from batonpass.core.errors import StoreError
 from batonpass.core.log.events import Event
 
 # A store with no `history_index` keeps that index in logs with such ids. Listings leave them out.
 INDEX_PREFIX = "v1-index:"
 
 WAIT_SECONDS = 60
+
+
+class DamagedLog(StoreError):
+    """The store works, but one conversation's log is not as it was written."""
 
 
 @dataclass(frozen=True, slots=True)

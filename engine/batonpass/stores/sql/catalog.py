@@ -83,6 +83,8 @@ def _where(query: Query) -> tuple[str, list[object]]:
         require(f"{status} = 'running' AND {'' if query.status == 'running' else 'NOT '}{HELD}")
     else:
         require(f"{status} = ?", query.status)
+    if query.id_end:
+        require("id LIKE ? ESCAPE '!'", f"%{_literal(query.id_end)}")
     if query.before:
         require("(updated, id) < (?, ?)", *query.before)
     if query.text:

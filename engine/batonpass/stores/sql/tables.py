@@ -14,10 +14,10 @@ from hashlib import blake2b
 from typing import Any, NamedTuple, Protocol
 from zlib import crc32
 
-from batonpass.core.errors import ConversationBusy, StoreError
+from batonpass.core.errors import ConversationBusy
 from batonpass.core.log.events import Event
 from batonpass.stores.format import decode
-from batonpass.stores.protocol import ConversationInfo
+from batonpass.stores.protocol import ConversationInfo, DamagedLog
 from batonpass.stores.summary import Summary
 
 MAX_INTEGER = 2**63 - 1
@@ -300,8 +300,8 @@ def _is_stored(db: Session, id: str, seq: int, line: str) -> bool:
     return list(rows) == [(line,)]
 
 
-def _damaged(id: str, seq: int, problem: str) -> StoreError:
-    return StoreError(
+def _damaged(id: str, seq: int, problem: str) -> DamagedLog:
+    return DamagedLog(
         f"Conversation {id!r} is damaged: event {seq} {problem}. "
         "Restore the store from a backup, or delete this conversation."
     )
