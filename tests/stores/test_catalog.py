@@ -4,7 +4,7 @@ from itertools import product
 import pytest
 
 from batonpass import CommandRefused, HumanReply, SQLiteStore
-from batonpass.stores.catalog import Query
+from batonpass.stores.catalog import Query, catalog
 from batonpass.stores.sql.catalog import statement
 from tests.support.operating import Shop, store  # noqa: F401
 
@@ -71,6 +71,8 @@ async def test_text_is_any_part_of_any_message_or_reply_or_the_ids_start(store):
     assert await found(runner, text="it SAID") == ["other"]
     for text in ("der-1", "user_message", "front", "%%", "' OR ''='", "\\"):
         assert await found(runner, text=text) == [], text
+    for end, ids in (("der-1", ["Order-1"]), ("der-", []), ("der_1", [])):
+        assert [row.id for row in await catalog(store).find(Query(id_end=end))] == ids
 
 
 @pytest.mark.parametrize(
