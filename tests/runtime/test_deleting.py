@@ -1,6 +1,9 @@
+import sqlite3
+from contextlib import closing
+
 import pytest
 
-from batonpass import CommandRefused
+from batonpass import CommandRefused, SQLiteStore
 from tests.support.operating import Plain, Shop, store  # noqa: F401
 
 pytestmark = pytest.mark.anyio
@@ -40,3 +43,18 @@ async def test_no_cache_or_retry_brings_a_conversation_back(store):  # noqa: F81
             await runner.run("pay secret", conversation="c", message_id="m1", user="u1")
     fresh = await runner.run("hi", conversation="c", user="u2")
     assert await runner.events("c") == list(fresh.events) and len(shop.ran) == 1
+
+
+async def test_no_text_is_left_in_sqlites_files_after_a_checkpoint(tmp_path):
+    runner = Shop(SQLiteStore(tmp_path / "shop.db")).runner
+    await runner.run("hi from xyzzy", conversation="c", message_id="m1")
+    await runner.delete("c")
+
+    def files_with_text():
+        return [file.name for file in tmp_path.iterdir() if b"xyzzy" in file.read_bytes()]
+
+    assert files_with_text() == ["shop.db-wal"]
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as db:
+        db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+    assert files_with_text() == []
+    await runner.aclose()
