@@ -2,13 +2,14 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+AG_UI := tests/server/ag_ui/client
 
 .PHONY: run test lint bench real-model
 
 run: $(VENV)/.run
 	@$(BIN)/python examples/support_desk/demo.py
 
-test: $(VENV)/.test
+test: $(VENV)/.test $(AG_UI)/node_modules
 	$(BIN)/pytest -q -n auto $(ARGS)
 
 lint: $(VENV)/.test
@@ -35,6 +36,10 @@ $(VENV)/.test: pyproject.toml
 	$(PIP) 'pip>=25.1'
 	$(PIP) -e '.[all]' --group test --group lint
 	@touch $@ $(VENV)/.run
+
+# Without npm, the tests that need the official AG-UI client are skipped.
+$(AG_UI)/node_modules: $(AG_UI)/package-lock.json
+	if command -v npm >/dev/null; then cd $(AG_UI) && npm ci --silent --no-audit --no-fund; fi
 
 .venv-peers/.bench: pyproject.toml
 	$(PYTHON) -m venv .venv-peers

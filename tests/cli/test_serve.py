@@ -11,6 +11,7 @@ import pytest
 
 from batonpass import BatonpassError
 from batonpass.cli.serve import command
+from tests.server.ag_ui.shop import post, user
 from tests.server.serving import CHAT, OPERATOR, ChatClient, following
 
 TEAM = "from tests.server.serving import Desk\nteam = Desk().runner\n"
@@ -66,6 +67,15 @@ def test_tokens_that_are_set_are_never_printed_and_ctrl_c_ends_followers(tmp_pat
             assert set(lines) <= {": keep-alive", ""}
         assert (process.wait(60), process.stdout.read()) == (0, "")
     assert CHAT not in printed and OPERATOR not in printed
+
+
+def test_ag_ui_clients_are_shown_what_the_flags_name(tmp_path):
+    shop = "from tests.server.ag_ui.shop import Shop\nteam = Shop().runner\n"
+    with served(tmp_path, shop, "--show=agents", "--show=tools", "--show-data=items") as started:
+        run = post(started[2], user("do add"))
+    assert run.of("TOOL_CALL_START")[0]["toolCallName"] == "add"
+    assert run.of("STATE_SNAPSHOT")[-1]["snapshot"] == {"items": ["hat"]}
+    assert run.of("TEXT_MESSAGE_START")[0]["name"] == "greeter"
 
 
 @pytest.mark.parametrize(

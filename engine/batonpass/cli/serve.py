@@ -55,12 +55,20 @@ def command(
     max_turns: Annotated[
         int, typer.Option(min=1, metavar="N", help="How many turns to play at once.")
     ] = 1000,
+    show: Annotated[
+        list[str] | None,
+        typer.Option(metavar="agents|tools", help="What else AG-UI clients see. Repeatable."),
+    ] = None,
+    show_data: Annotated[
+        list[str] | None,
+        typer.Option(metavar="FIELD", help="A field of the data for AG-UI clients. Repeatable."),
+    ] = None,
     sweep: Annotated[
         bool, typer.Option("--sweep", help="Resume crashed turns, and end expired approvals.")
     ] = False,
     a2a: Annotated[bool, typer.Option("--a2a", help="Offer the team as an A2A agent too.")] = False,
 ) -> None:
-    """Serve a team: HTTP routes, an OpenAI-compatible endpoint and the inspector."""
+    """Serve a team: HTTP routes, an OpenAI-compatible endpoint, AG-UI and the inspector."""
     from batonpass.server import create_app
     from batonpass.server.access import is_loopback
     from batonpass.server.listening import Server, listen
@@ -89,6 +97,8 @@ def command(
         stream=stream,
         max_turns=max_turns,
         a2a=a2a,
+        show=show or (),
+        show_data=show_data or (),
     )
     with listen(host, port) as socket, suppress(KeyboardInterrupt):
         url = f"http://{name}:{socket.getsockname()[1]}"

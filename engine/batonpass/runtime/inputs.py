@@ -24,7 +24,7 @@ from batonpass.core.text import MAX_RESULT, clip, explain, parse_object, storabl
 from batonpass.runtime.call_checks import check_edit
 from batonpass.runtime.hooks import resolved
 from batonpass.runtime.tool_call import review_result
-from batonpass.runtime.tool_results import convert
+from batonpass.runtime.tool_results import Converted, convert
 from batonpass.runtime.turn_context import TurnContext, logger
 
 
@@ -100,19 +100,25 @@ async def _edited(turn: TurnContext, command: Approve) -> fx.CallEdited:
 async def _answered(turn: TurnContext, command: Answer) -> fx.CallAnswered:
     waiting = decidable(_draft(turn), command.id, external=True)
     tool = _tool_of(turn, waiting)
+    converted = read_answer(tool, command.value)
+    returned = fx.ToolReturned(
+        waiting.frame.id, waiting.call, "ok", converted.text, attachments=converted.attachments
+    )
+    await review_result(turn, waiting.frame, tool, returned)
+    return fx.CallAnswered(command.id, returned, command.by)
+
+
+def read_answer(tool: Tool[..., Any], value: object) -> Converted:
+    """`value` as a result of the external `tool`. Raises `CommandRefused`."""
     try:
-        written = to_json(storable_json(command.value))
+        written = to_json(storable_json(value))
         converted = convert(adapter_for(return_hint(tool.function)).validate_json(written))
     except (ValueError, OutcomeUnknown) as error:
         why = explain(error) if isinstance(error, ValueError) else error
         raise CommandRefused(f"That is not a result of {tool.name}: {why}") from None
     if len(converted.text) > MAX_RESULT:
         raise CommandRefused(f"The answer is over {MAX_RESULT:,} characters.")
-    returned = fx.ToolReturned(
-        waiting.frame.id, waiting.call, "ok", converted.text, attachments=converted.attachments
-    )
-    await review_result(turn, waiting.frame, tool, returned)
-    return fx.CallAnswered(command.id, returned, command.by)
+    return converted
 
 
 def _tool_of(turn: TurnContext, waiting: WaitingCall) -> Tool[..., Any]:

@@ -34,6 +34,10 @@ _players: weakref.WeakSet["Player"] = weakref.WeakSet()
 _players_lock = threading.Lock()
 
 
+class Overtaken(Exception):
+    """The log has moved on since the caller chose its command."""
+
+
 class Player:
     def __init__(self, config: RunnerConfig, store: Store, cache_size: int) -> None:
         self.config = config
@@ -63,8 +67,12 @@ class Player:
         scope: anyio.CancelScope,
         reasoning: bool = False,
         user: str | None = None,
+        head: int | None = None,
     ) -> tuple[Result, BaseException | None]:
-        """The turn's result, and the exception behind it if it failed."""
+        """The turn's result, and the exception behind it if it failed.
+
+        With `head`, it raises `Overtaken` unless the log still ends at that `seq`.
+        """
         command = as_command(input)
         if message_id is not None:
             checked_id(message_id, "message_id")
@@ -76,6 +84,8 @@ class Player:
             try:
                 if user is not None and conversation.state.seq and conversation.state.user != user:
                     raise users.NotTheirs(id, user)
+                if head not in (None, conversation.state.seq):
+                    raise Overtaken
                 turn = TurnContext(self.config, conversation, deps, publish, reasoning, user)
                 if message_id is not None and message_id in conversation.turn_starts:
                     if events := await self._ended_turn(conversation, message_id, publish):

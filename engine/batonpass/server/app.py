@@ -17,6 +17,8 @@ from batonpass.core.errors import BatonpassError, TeamError
 from batonpass.diagrams import team_graph
 from batonpass.runtime.runner import Runner, config_of, player_of
 from batonpass.server.access import Access, Guard, Identify
+from batonpass.server.ag_ui.endpoint import AgUi
+from batonpass.server.ag_ui.show import read_show
 from batonpass.server.errors import error_response
 from batonpass.server.listing import Listing
 from batonpass.server.openai.completions import Completions
@@ -39,6 +41,8 @@ def create_app(
     stream: Literal["final", "eager"] = "final",
     max_turns: int = MAX_TURNS,
     a2a: bool = False,
+    show: Iterable[str] = (),
+    show_data: Iterable[str] = (),
 ) -> Starlette:
     """An ASGI app that serves `runner`'s team. Run it, or mount it under any prefix.
 
@@ -57,6 +61,8 @@ def create_app(
             beside a tool call included.
         max_turns: How many turns the app plays at once. One more is answered 429.
         a2a: Whether to offer the team as an A2A agent too. It needs the `a2a` extra.
+        show: What else an AG-UI client sees: `"agents"`, `"tools"` or both.
+        show_data: The fields of the data that an AG-UI client gets as its state.
     """
     if not isinstance(runner, Runner):
         raise TeamError(f"{runner!r} is not a Runner. Pass create_app(Runner(team, model=...)).")
@@ -65,6 +71,7 @@ def create_app(
     if not isinstance(max_turns, int) or max_turns < 1:
         raise TeamError(f"max_turns must be a whole number above 0, not {max_turns!r}.")
     access = Access(operator_token, chat_token, hosts, origins, identify, catalog(runner.store))
+    shown = read_show(config_of(runner).team, show, show_data)
     recent = RecentRequests()
     turns = Turns(runner.replace(hooks=[*runner.hooks, recent]), max_turns, stream == "eager")
     player_of(turns.runner).on_delete.append(recent.forget)
@@ -85,6 +92,7 @@ def create_app(
             *Listing(runner, access).routes(),
             *Completions(turns, access).routes(),
             *(_a2a_routes(turns, access) if a2a else ()),
+            *AgUi(turns, access, shown).routes(),
             Route("/team", team),
             Route("/", page),
             Mount("/inspector", StaticFiles(directory=INSPECTOR)),

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from batonpass.core.log.events import Approval, Event, TurnStatus
+from batonpass.core.log.events import Approval, Event, TurnEnded, TurnStatus
 from batonpass.runtime.result import Result
 
 NOTICES: dict[TurnStatus, str] = {
@@ -18,7 +18,7 @@ WAITING_FOR_A_RESULT = (
 )
 
 
-def notice(result: Result) -> str | None:
+def notice(result: Result | TurnEnded) -> str | None:
     """What stands in for the reply of a turn that has none."""
     if result.status == "paused" and all(approval.external for approval in result.approvals):
         return WAITING_FOR_A_RESULT

@@ -17,7 +17,7 @@ from batonpass.runtime.following import Tail
 from batonpass.runtime.recovery import Sweeper
 from batonpass.runtime.result import Result
 from batonpass.runtime.runner import Runner, config_of, player_of
-from batonpass.runtime.stream import cancel_turn
+from batonpass.runtime.stream import Stream, cancel_turn
 from batonpass.runtime.turn import CLOSING_SECONDS
 from batonpass.runtime.turn_context import logger
 from batonpass.server.errors import broken_off
@@ -82,12 +82,15 @@ class Turns:
         message_id: str | None = None,
         watch: Callable[[Event], Awaitable[None]] | None = None,
         user: str | None = None,
+        head: int | None = None,
     ) -> Result:
-        """Play a turn to its end, whatever becomes of the caller or of `watch`."""
+        """Play a turn to its end, whatever becomes of the caller or of `watch`.
+
+        With `head`, it raises `Overtaken` unless the log still ends at that `seq`.
+        """
         self.require_room()
-        stream = self.runner.stream(
-            command, conversation=conversation, message_id=message_id, user=user, finish=True
-        )
+        play = partial(player_of(self.runner).play, command, conversation, None, message_id)
+        stream = Stream(conversation, partial(play, user=user, head=head), finish=True)
         cancel, begun = partial(cancel_turn, stream), False
         self._playing.add(cancel)
         try:

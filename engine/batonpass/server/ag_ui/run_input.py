@@ -1,0 +1,91 @@
+"""The parts of a `RunAgentInput` that are read. A client's history may hold anything else."""
+
+from functools import cached_property
+from typing import Annotated, Any
+
+from ag_ui import core as ag
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic.alias_generators import to_camel
+from starlette.exceptions import HTTPException
+
+from batonpass.core.log.commands import Send
+from batonpass.core.log.records import Attachment
+from batonpass.core.text import is_name
+from batonpass.server.bodies import check_message, invalid
+
+MAX_ID = 200
+PARTS = TypeAdapter[list[ag.ContentPart]](
+    Annotated[list[ag.ContentPart], Field(max_length=1000, fail_fast=True)]
+)
+
+
+class _Input(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, populate_by_name=True)
+
+
+class ClientMessage(_Input):
+    id: str
+    role: str
+    content: Any = None
+    tool_call_id: str | None = None
+    error: str | None = None
+    subagent_run_id: str | None = None
+
+    def read(self) -> Send:
+        """Its text and its files."""
+        if isinstance(self.content, str):
+            return Send(self.content)
+        with invalid(f"The content of a {self.role} message is not valid"):
+            parts = PARTS.validate_python(self.content)
+        text = "\n".join(part.text for part in parts if part.type == "text")
+        return Send(text, tuple(_attachment(part) for part in parts if part.type != "text"))
+
+
+class _Tool(_Input):
+    name: str
+
+
+class RunInput(_Input):
+    thread_id: str = Field(min_length=1, max_length=MAX_ID)
+    run_id: str = Field(max_length=MAX_ID)
+    messages: list[ClientMessage] = Field(fail_fast=True)
+    tools: Annotated[list[_Tool], Field(fail_fast=True)] | None = None
+    resume: Annotated[list[ag.ResumeEntry], Field(fail_fast=True)] | None = None
+
+    @cached_property
+    def last_user_message(self) -> ClientMessage | None:
+        return next((each for each in reversed(self.messages) if each.role == "user"), None)
+
+    @cached_property
+    def tool_messages(self) -> dict[str | None, ClientMessage]:
+        """The last for each call, by the call's id."""
+        return {each.tool_call_id: each for each in self.messages if each.role == "tool"}
+
+    @cached_property
+    def tool_names(self) -> frozenset[str]:
+        return frozenset(tool.name for tool in self.tools or ())
+
+
+def checked_message(message: ClientMessage) -> Send:
+    if len(message.id) > MAX_ID or not is_name(message.id):
+        raise HTTPException(
+            400, f"A message's id must be printable text of 1 to {MAX_ID} characters."
+        )
+    send = message.read()
+    check_message(send)
+    return send
+
+
+def _attachment(part: ag.ImagePart | ag.AudioPart | ag.VideoPart | ag.DocumentPart) -> Attachment:
+    source = part.source
+    if source.type == "file":
+        raise HTTPException(
+            400, "An attachment cannot be a provider's file handle. Send its data, or its URL."
+        )
+    unknown = "application/octet-stream" if part.type == "document" else f"{part.type}/*"
+    media_type = source.mime_type or unknown
+    url = source.value if source.type == "url" else f"data:{media_type};base64,{source.value}"
+    name = part.metadata.get("filename") if isinstance(part.metadata, dict) else None
+    return Attachment(
+        url=url, media_type=media_type, name=name if isinstance(name, str) else part.type
+    )
