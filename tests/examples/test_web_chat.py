@@ -1,0 +1,159 @@
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from types import SimpleNamespace
+
+import anyio
+import httpx2
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from batonpass import Runner
+from batonpass.server.listening import Server, listen
+
+EXAMPLE = Path(__file__).parents[2] / "examples/web_chat"
+MARKUP = "<script>window.ran=1</script><img src=x onerror=window.ran=1>"
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+expect.set_options(timeout=30_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+
+
+@pytest.fixture
+def desk(monkeypatch, example):
+    """The app on a port. The booking and each word wait for a gate, in place of a time."""
+    monkeypatch.syspath_prepend(EXAMPLE)
+    import clerk
+
+    booking, writing = threading.Event(), threading.Event()
+    booking_began = threading.Event()
+
+    async def sleep(seconds):
+        if seconds > 1:
+            booking_began.set()
+        while not (booking if seconds > 1 else writing).is_set():
+            await anyio.sleep(0.005)
+
+    monkeypatch.setattr(clerk, "sleep", sleep)
+    monkeypatch.setattr(clerk, "bookings", [])
+    app = example("web_chat/app")["make_app"](Runner(clerk.clerk, model=clerk.StandIn()))
+    app.state.turns = app.routes[-2].app.state.turns
+    server = Server(app)
+    with listen("127.0.0.1", 0) as socket:
+        thread = threading.Thread(target=server.run, args=([socket],))
+        thread.start()
+        yield SimpleNamespace(
+            url=f"http://127.0.0.1:{socket.getsockname()[1]}/",
+            booking=booking,
+            booking_began=booking_began,
+            writing=writing,
+            bookings=clerk.bookings,
+        )
+        booking.set()
+        writing.set()
+        server.should_exit = True
+        thread.join()
+
+
+@pytest.fixture
+def page(browser, desk):
+    with browser.new_context(viewport={"width": 1000, "height": 640}) as context:
+        page, errors, urls = context.new_page(), [], []
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on("request", lambda request: urls.append(request.url))
+        page.goto(desk.url)
+        yield page
+        assert errors == []
+        assert [url for url in urls if not url.startswith(desk.url)] == []
+
+
+def sign_in(page, name, password="a long password"):
+    page.get_by_label("Name").fill(name)
+    page.get_by_label("Password").fill(password)
+    page.keyboard.press("Enter")
+
+
+def write(page, text):
+    expect(page.get_by_label("Message")).to_be_focused()
+    page.get_by_label("Message").fill(text)
+    page.get_by_role("button", name="Send").click()
+
+
+def test_a_user_answers_a_tool_and_reloads_at_each_point_of_the_turn(page, desk):
+    said, seat = page.locator("#log p"), page.get_by_role("button", name="12C")
+    sign_in(page, "one")
+    write(page, "I need a seat")
+    expect(seat).to_be_visible()
+    page.reload()
+    seat.click()
+    assert desk.booking_began.wait(30)
+
+    page.reload()
+    expect(said).to_have_text(["I need a seat"])
+    expect(page.get_by_role("status")).to_be_visible()
+    expect(seat).to_be_hidden()
+    desk.booking.set()
+    expect(said).to_have_text(["I need a seat", "Seat"])
+
+    page.reload()
+    expect(page.get_by_role("status")).to_be_visible()
+    desk.writing.set()
+    reply = "Seat 12C is booked. Is there anything else that I can do for you?"
+    expect(said).to_have_text(["I need a seat", reply])
+    expect(page.get_by_role("button", name="Send")).to_be_enabled()
+    expect(seat).to_be_hidden()
+    assert desk.bookings == [("one", "12C")]
+
+
+def test_each_user_has_their_own_chats_and_their_text_stays_text(page, desk):
+    desk.writing.set()
+    chats = page.get_by_role("link")
+    sign_in(page, "one")
+    write(page, MARKUP)
+    expect(page.locator(".agent:not(.draft)")).to_contain_text(MARKUP)
+    first = page.url
+    page.get_by_role("button", name="New chat").click()
+    write(page, "Hello")
+    expect(chats).to_have_text(["Hello", MARKUP])
+    chats.last.click()
+    expect(page.locator(".user")).to_have_text([MARKUP])
+    assert page.evaluate("window.ran") is None and page.locator("img").count() == 0
+
+    page.get_by_role("button", name="Sign out one").click()
+    sign_in(page, "one", "another password")
+    expect(page.get_by_role("alert")).to_have_text("That name has another password.")
+    assert page.request.get(f"{desk.url}api/conversations").status == 401
+    sign_in(page, "two")
+    write(page, "Mine")
+    expect(chats).to_have_text(["Mine"])
+    page.goto(first)
+    expect(page.get_by_role("alert")).to_have_text("This chat cannot be opened.")
+    expect(page.locator("#log p")).to_have_count(0)
+
+
+def test_one_command_serves_it_and_ctrl_c_ends_it_while_a_page_is_open():
+    command = [sys.executable, EXAMPLE / "app.py", "--port=0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            url = next(filter(None, (re.search(r"http://\S+", line) for line in process.stderr)))[0]
+            with httpx2.Client(base_url=url, timeout=60, trust_env=False) as http:
+                assert "Seat desk" in http.get("/").text
+                http.post("/session", json={"name": "one", "password": "a long password"})
+                with http.stream("GET", "/api/conversations/chat/events") as events:
+                    assert events.is_success
+                    process.send_signal(signal.SIGINT)
+                    assert "Traceback" not in process.stderr.read()
+            assert process.wait(60) == 0
+        finally:
+            process.kill()
