@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 AG_UI := tests/server/ag_ui/client
 
-.PHONY: run test lint bench real-model
+.PHONY: run test lint docs bench real-model
 
 run: $(VENV)/.run
 	@$(BIN)/python examples/support_desk/demo.py
@@ -18,6 +18,9 @@ lint: $(VENV)/.test
 	$(BIN)/mypy
 	$(BIN)/mypy examples/retail/*.py
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.docs
+	$(BIN)/python -m scripts.build_docs
 
 # The peers get an environment of their own, since their dependencies are not ours.
 bench: .venv-peers/.bench
@@ -34,8 +37,14 @@ $(VENV)/.run: pyproject.toml
 $(VENV)/.test: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(PIP) 'pip>=25.1'
-	$(PIP) -e '.[all]' --group test --group lint
-	@touch $@ $(VENV)/.run
+	$(PIP) -e '.[all]' --group test --group lint --group docs
+	@touch $@ $(VENV)/.run $(VENV)/.docs
+
+$(VENV)/.docs: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) 'pip>=25.1'
+	$(PIP) --group docs
+	@touch $@
 
 # Without npm, the tests that need the official AG-UI client are skipped.
 $(AG_UI)/node_modules: $(AG_UI)/package-lock.json

@@ -13,9 +13,10 @@ class Supervisor(Pattern):
 
     Args:
         mode: With "transfer", members see the conversation and work one after another. With
-            "tool", each is a tool that sees only its task, and up to `concurrency` run at once.
+            "tool", each is a tool that sees only its task, and several run at once.
         forward: With "always", an answer to a reply's only delegation is the reply, word for
             word and with no further model call. With "choice", the lead has a tool for that.
+        concurrency: How many calls of one reply run at once, if members are tools.
     """
 
     def __init__(

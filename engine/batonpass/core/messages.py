@@ -15,20 +15,26 @@ TRANSFER_TOOL = "transfer_to_agent"
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
-    """A call as a model writes it. In a request, `id` is set and `arguments` is a JSON object."""
+    """A call as a model writes it."""
 
     name: str
+    """The tool's name."""
     arguments: str = "{}"
+    """JSON text. In a request it is always an object."""
     id: str = ""
+    """What its result refers to, as `call_id`. In a request it is always set."""
 
 
 @dataclass(frozen=True, slots=True)
 class ToolSpec:
-    """A tool as a model is told of it. `parameters` is a JSON Schema."""
+    """A tool as a model is told of it."""
 
     name: str
+    """What the model calls it."""
     description: str
+    """What it does, and when to use it."""
     parameters: dict[str, Any]
+    """A JSON Schema of its arguments."""
 
 
 @dataclass(frozen=True, slots=True, weakref_slot=True)
@@ -36,48 +42,59 @@ class Message:
     """One message of an agent's view."""
 
     role: Literal["system", "user", "assistant", "tool"]
+    """Only the agent's own output is `assistant`. Other agents' words are quoted, as `user`."""
     text: str
+    """The instructions, the words or the tool's result."""
     calls: tuple[ToolCall, ...] = ()
+    """The tool calls of an `assistant` message."""
     call_id: str | None = None
+    """The id of the call that a `tool` message answers."""
     attachments: tuple[Attachment, ...] = ()
+    """Images and files from the user or a tool."""
     native: Native | None = None
+    """What the provider needs back with this reply, such as its reasoning."""
 
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """Everything that one agent is shown for one model call.
-
-    `messages` opens with the instructions, if there are any, as `system`. `user_text` is the
-    latest user message in the view, or the task where the agent is isolated. `targets` names
-    who the agent may transfer to. `output` is the type that its final answer must have.
-    If `on_reasoning` is set, a model may pass it its reasoning as that arrives.
-    """
+    """Everything that one agent is shown for one model call."""
 
     agent: str
+    """The name of the agent whose model is asked."""
     messages: Sequence[Message]
+    """Its view. The instructions, if there are any, come first, as `system`."""
     tools: Sequence[ToolSpec] = ()
+    """Every tool that it may call now, the one for transfers included."""
     targets: Sequence[str] = ()
+    """The names to which it may transfer."""
     user_text: str = ""
+    """The latest user message in the view, or the task if the agent is isolated."""
     task: str | None = None
+    """The task that came with the transfer to this agent, if any."""
     output: Any = None
+    """The type that its final answer must have, or None for text."""
     conversation: str = ""
+    """The conversation's id."""
     on_reasoning: Callable[[str], None] | None = field(default=None, compare=False, repr=False)
+    """If this is set, a model may pass it its reasoning as that arrives."""
 
 
 @dataclass(frozen=True, slots=True)
 class Reply:
-    """A model's reply. Build one with `say`, `call` and `transfer`, joined with `+`.
-
-    `usage` is None when unknown. `model` names the model that answered, if it is not the one
-    that was asked, and `provider` then says whose that model is.
-    """
+    """A model's reply. Build one with `say`, `call` and `transfer`, joined with `+`."""
 
     text: str = ""
+    """Its words. With no calls, they are the agent's answer."""
     calls: tuple[ToolCall, ...] = ()
+    """The tool calls and transfers that it makes."""
     usage: Tokens | None = None
+    """The tokens that the call used, or None if that is unknown."""
     native: Native | None = None
+    """What the provider needs back in later requests, such as its reasoning."""
     model: str | None = None
+    """The model that answered, if it is not the one that was asked."""
     provider: str | None = field(default=None, compare=False)
+    """Whose model that is."""
 
     def __add__(self, other: Reply) -> Reply:
         return Reply(
@@ -118,7 +135,7 @@ def call(tool: str, /, **arguments: Any) -> Reply:
 def transfer(agent_name: str, task: str | None = None, **packet: Any) -> Reply:
     """A reply that transfers to `agent_name`. A tool that declares `transfers` may return it too.
 
-    Further keywords are the fields of the receiver's `Packet`.
+    `task` says what the receiver is to do. Further keywords are the fields of its `Packet`.
     """
     if task is not None:
         packet["task"] = task

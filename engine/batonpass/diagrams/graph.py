@@ -30,6 +30,12 @@ class Node:
     `id` is safe in any format, and `path` is the one in events' `position`. `parent` is the id
     of the pattern around the node. A pattern has its class's name in `pattern`; if it `forks`,
     control stops at the pattern itself while its members work.
+
+    Attributes:
+        name: The member's name.
+        kind: What stands in this place.
+        description: What the agents that can transfer to it are told.
+        tools: The names of an agent's tools.
     """
 
     id: str
@@ -50,6 +56,11 @@ class Edge:
     `tool` names the tool that makes it, if that is one of the agent's own. `approval` and
     `conditional` say that the target is a `Member` with `approval` or `enabled`. A branch
     that is `per_item` is taken once for each item of its source's answer, as in a `Map`.
+
+    Attributes:
+        source: The id of the node that control leaves.
+        target: The id of the node that it reaches.
+        kind: The kind of transfer, as in a `transferred` event.
     """
 
     source: str
@@ -63,9 +74,10 @@ class Edge:
 
 @dataclass(frozen=True, slots=True)
 class Graph:
-    """A team. `nodes` opens with the root, and a pattern precedes its members.
+    """A team, as `nodes` and the `edges` between them.
 
-    `entry` is the id of the node that gets the first message.
+    `nodes` opens with the root, and a pattern precedes its members. `entry` is the id of the node
+    that gets the first message.
     """
 
     nodes: tuple[Node, ...]

@@ -35,6 +35,7 @@ class Turn:
         expect_agent: An agent or a person who must be active in the turn.
         expect_text: Text that the reply must contain, in any letter case.
         expect_tool: A tool that must succeed in the turn.
+        input: What the user writes.
     """
 
     input: str
@@ -47,7 +48,7 @@ class Turn:
 
 @dataclass(frozen=True, slots=True)
 class Case:
-    """One conversation. It passes if all its `turns` do."""
+    """One conversation, which reports call by its `name`. It passes if all its `turns` do."""
 
     name: str
     turns: Sequence[Turn]

@@ -20,10 +20,13 @@ ENOUGH_CASES = 30
 class Comparison(Figures):
     """What `compare` found. `teams` is in the order given.
 
-    `best` has the highest pass rate. `recommended` is the cheapest, by `basis`, of the teams
-    that are not clearly worse; if `too_few` is set, it is `best` and not to be relied on.
-    `verdict` says so in words. After an interruption, figures cover the `cases` that every team
-    had finished, out of those `planned`, and `trials` holds every finished run.
+    `best` has the highest pass rate. `recommended` is the cheapest, by `basis`, of the teams that
+    are not clearly worse; if `too_few` is set, it is `best` and not to be relied on. `verdict` says
+    so in words, and `notes` holds any warnings. `repeats` and `seed` are those that `compare` was
+    given.
+
+    After an interruption, figures cover the `cases` that every team had finished, out of those
+    `planned`, and `trials` holds every finished run.
     """
 
     def to_json(self) -> str:

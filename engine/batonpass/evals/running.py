@@ -57,7 +57,10 @@ def compare_sync(
     seed: int = 0,
     on_trial: Callable[[Trial], object] | None = None,
 ) -> Comparison:
-    """`compare`, for code that has no event loop. On Ctrl-C it returns what is done."""
+    """`compare`, for code that has no event loop. On Ctrl-C it returns what is done.
+
+    `repeats`, `concurrency`, `approvals`, `seed` and `on_trial` mean what they do there.
+    """
     contest = Contest(teams, cases, repeats, concurrency, approvals, seed, on_trial)
 
     async def main() -> None:

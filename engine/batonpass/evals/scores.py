@@ -17,27 +17,39 @@ Basis: TypeAlias = Literal["cost", "tokens", "model_calls"]
 class Score:
     """How one team did. Counts and cost are totals over one repeat: the mean of the repeats.
 
-    Tokens and cost are None unless every model reply reported them. `pass_k[k - 1]` is pass^k,
-    the chance that a case passes k times running. Latencies are seconds a turn.
-    `token_multiple` is against the first team that has a single agent. `pass_difference` and
-    `spend_difference`, in the comparison's `basis`, are per case and against its `best` team.
+    Tokens and cost are None unless every model reply reported them.
     """
 
     name: str
+    """The team's name."""
     pass_rate: float
+    """The share of its trials that passed."""
     pass_k: tuple[float, ...]
+    """`pass_k[k - 1]` is pass^k, the chance that a case passes k times running."""
     model_calls: float
+    """The model calls that it made."""
     transfers: float
+    """The transfers that it made."""
     input_tokens: float | None
+    """The tokens that its models read."""
     output_tokens: float | None
+    """The tokens that they wrote."""
     tokens: float | None
+    """Both together."""
     cost: float | None
+    """What they cost, at the runner's `prices`."""
     latency_median: float
+    """The median time of a turn, in seconds."""
     latency_p95: float
+    """The time within which 95% of turns ended."""
     token_multiple: float | None = None
+    """Its tokens, over those of the first team that has a single agent."""
     pass_difference: Difference | None = None
+    """How its pass rate on a case differs from the `best` team's."""
     spend_difference: Difference | None = None
+    """How its spending on a case differs, in the comparison's `basis`."""
     clearly_worse: bool = False
+    """Whether the cases show that it passes less often than the `best` team."""
 
     def spend(self, basis: Basis) -> float:
         """The figure that `basis` names, which is known for every team of a comparison."""

@@ -11,7 +11,7 @@ RESAMPLES = 4000
 
 @dataclass(frozen=True, slots=True)
 class Difference:
-    """The mean difference a case between two teams, and its 95% interval."""
+    """The `mean` difference between two teams on a case. Its 95% interval is `low` to `high`."""
 
     mean: float
     low: float

@@ -20,17 +20,20 @@ Approvals: TypeAlias = Literal["leave", "approve", "reject"]
 
 @dataclass(frozen=True, slots=True)
 class Trial:
-    """One run of one case by one team. `repeat` counts from 1.
-
-    `failures` says why it did not pass, and `seconds` holds the wall time of each turn.
-    """
+    """One run of one case by one team."""
 
     team: str
+    """The team's name."""
     case: Case
+    """The case that it ran."""
     repeat: int
+    """Which run of that case this is, from 1."""
     failures: tuple[str, ...]
+    """Why it did not pass."""
     seconds: tuple[float, ...]
+    """The wall time of each turn."""
     events: tuple[Event, ...] = field(repr=False)
+    """The conversation's log."""
 
     @property
     def passed(self) -> bool:

@@ -11,6 +11,9 @@ class FunctionModel:
     """A model whose replies come from `fn(request)`, which returns a `Reply` or a string.
 
     A synchronous `fn` runs in the event loop, so make one that waits for anything `async`.
+
+    Args:
+        name: What events and prices call it.
     """
 
     def __init__(

@@ -34,6 +34,7 @@ class Profile:
         images: Whether it takes images. If not, the model is told that one was attached.
         files: Likewise for files that are neither images nor text.
         structured_output: Also send an agent's `output` as the endpoint's structured output.
+        name: The profile's name. Model events record it as `provider`, unless that is known.
     """
 
     name: str

@@ -18,19 +18,24 @@ from batonpass.runtime.conversation import typed_data
 
 @dataclass(frozen=True, slots=True)
 class Usage:
-    """What was spent. A total is None when no call reported it: unknown is not zero.
-
-    `unreported` counts the model calls that the totals leave out.
-    """
+    """What was spent. A total is None when no call reported it: unknown is not zero."""
 
     model_calls: int
+    """How many model calls were made, summaries included."""
     input_tokens: int | None
+    """The tokens read, cached ones included."""
     output_tokens: int | None
+    """The tokens written."""
     cached_tokens: int | None
+    """The part of the input that came from a provider's cache."""
     cache_write_tokens: int | None
+    """The part of the input that was written to one."""
     cost: float | None
+    """What the tokens cost, at the runner's `prices`."""
     unreported: int
+    """How many model calls the totals leave out."""
     by_agent: Mapping[str, Usage] = field(default_factory=dict)
+    """The same figures for each agent."""
 
 
 def usage_of(events: Iterable[ev.Event], by_agent: bool = True) -> Usage:
@@ -98,22 +103,28 @@ def _spell(steps: list[Any]) -> list[str]:
 
 @dataclass(frozen=True)
 class Result(Drawable):
-    """One turn: how it ended, what the user was told, and who gets the next message.
-
-    `output` is the reply as its author's `output` type. `reason` says why a turn that is
-    `stopped`, `failed` or `cancelled` ended. `data` is the conversation's data after the turn.
-    """
+    """One turn: how it ended, what the user was told, and who gets the next message."""
 
     status: ev.TurnStatus
+    """`replied`, `paused`, `with_human`, `given_back`, `stopped`, `cancelled` or `failed`."""
     reason: str | None
+    """Why a turn that is `stopped`, `failed` or `cancelled` ended."""
     reply: str | None
+    """What the user was told, or None if the turn ended without a reply."""
     output: Any
+    """The reply as its author's `output` type, or a step's value."""
     replied_by: str | None
+    """The agent or step that replied."""
     owner: str
+    """The agent or person who gets the next message."""
     conversation: str
+    """The conversation's id. Pass it with the next message."""
     approvals: Sequence[ev.Approval]
+    """The requests that wait for `Approve`, `Reject` or `Answer`."""
     events: Sequence[ev.Event] = field(repr=False)
+    """The turn's stored events."""
     data: Any = field(default=None, repr=False)
+    """The conversation's data after the turn."""
 
     @cached_property
     def usage(self) -> Usage:

@@ -20,11 +20,14 @@ class DamagedLog(StoreError):
 
 @dataclass(frozen=True, slots=True)
 class ConversationInfo:
-    """One row of a store's listing: how many events the log holds, and the last one's `at`."""
+    """One row of a store's listing."""
 
     id: str
+    """The conversation's id."""
     events: int
+    """How many events its log holds."""
     updated: float
+    """The last event's `at`, in Unix time."""
 
 
 class Lease(Protocol):
@@ -63,7 +66,7 @@ class Store(Protocol):
         """Tell the present holder to cancel. Returns whether there was one."""
 
     async def conversations(self, limit: int | None = None) -> Sequence[ConversationInfo]:
-        """The conversations that have events, the most recently updated first."""
+        """Up to `limit` conversations that have events, the most recently updated first."""
 
     async def delete(self, conversation: str) -> bool:
         """Remove a conversation, after any running turn. Returns whether it existed."""

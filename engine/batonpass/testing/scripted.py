@@ -10,8 +10,9 @@ from batonpass.core.messages import Reply, Request
 class ScriptedModel:
     """Gives each agent its replies in order. A string is said, and an exception is raised.
 
-    A script that runs out is a model failure. `requests` holds every request so far. Used in a
-    `with` block, it calls `assert_finished` at the end.
+    `script` maps each agent's name to its replies, and running out of them is a model failure.
+    `requests` holds every request so far, and its `name` is `"scripted"`. Used in a `with` block,
+    it calls `assert_finished` at the end.
     """
 
     name = "scripted"

@@ -14,7 +14,7 @@ MAX_BY = 256
 
 @dataclass(frozen=True, slots=True)
 class Send:
-    """A user message. A plain string means `Send(text)`."""
+    """A user's message, with its `text`. A plain string means `Send(text)`."""
 
     text: str
     attachments: Sequence[Attachment] = ()
@@ -76,7 +76,7 @@ class TakeOver:
 
 @dataclass(frozen=True, slots=True)
 class HumanReply:
-    """Write to the user, as the person who holds the conversation."""
+    """Write `text` to the user, as the person who holds the conversation."""
 
     text: str
     by: str | None = field(default=None, kw_only=True)
@@ -93,6 +93,7 @@ class GiveBack:
 
 
 Command: TypeAlias = Send | Approve | Answer | Reject | Resume | TakeOver | HumanReply | GiveBack
+"""Anything that `Runner.run` takes in place of text."""
 
 
 def as_command(input: str | Command) -> Command:

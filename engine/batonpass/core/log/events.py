@@ -538,6 +538,7 @@ Event: TypeAlias = Annotated[
     | ToolProgress,
     Field(discriminator="type"),
 ]
+"""Any event: a union that pydantic tells apart by `type`."""
 STORED_TYPES = tuple(
     kind.model_fields["type"].default
     for kind in get_args(get_args(Event)[0])

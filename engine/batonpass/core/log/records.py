@@ -18,13 +18,18 @@ class Record(BaseModel):
 
 
 class Tokens(Record):
-    """What one model call used. The last three are parts of the first two, not additions."""
+    """What one model call used."""
 
     input: int
+    """All the tokens that it read, cached ones included."""
     output: int
+    """All the tokens that it wrote, reasoning included."""
     cached: int = 0
+    """The part of `input` that came from the provider's cache."""
     cache_write: int = 0
+    """The part of `input` that was written to that cache."""
     reasoning: int = 0
+    """The part of `output` that was reasoning."""
 
 
 class Native(Record):
@@ -35,15 +40,18 @@ class Native(Record):
 
 
 class Attachment(Record):
-    """An image or a file in a user message. `url` is a `data:` URL or a web address."""
+    """An image or a file, in a user's message or a tool's result."""
 
     url: str
+    """A `data:` URL or a web address."""
     media_type: str
+    """Such as `"image/png"` or `"text/plain; charset=utf-16"`."""
     name: str = "attachment"
+    """The file's name, as the model is told it."""
 
     @classmethod
     def from_bytes(cls, data: bytes, media_type: str, name: str = "attachment") -> Attachment:
-        """Attach `data`, which is stored in the log."""
+        """An attachment that holds `data`. The model is told its `name`."""
         url = f"data:{media_type};base64,{base64.b64encode(data).decode()}"
         return cls(url=url, media_type=media_type, name=name)
 

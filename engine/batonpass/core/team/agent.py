@@ -100,8 +100,10 @@ class Human:
     """A person as a transfer target. No model is called until they give the conversation back."""
 
     name: str
+    """Agents transfer to the person by this name."""
     _: KW_ONLY
     description: str = "A person, for what no agent can handle."
+    """When to turn to them, as told to the agents that can."""
 
     def __post_init__(self) -> None:
         check_name("Human", self.name)
@@ -131,12 +133,17 @@ class Evidence(BaseModel):
     """One thing that supports a `Finding`, and where it came from."""
 
     claim: str
+    """What was found."""
     source: str
+    """Where it was found, such as a document or an address."""
 
 
 class Finding(BaseModel):
     """A ready `output` for members whose answers a lead must weigh against each other."""
 
     conclusion: str
+    """The answer itself."""
     evidence: list[Evidence] = []
+    """What supports it."""
     uncertainty: str = Field(default="", description="What is unknown or could make this wrong.")
+    """What is unknown or could make it wrong."""

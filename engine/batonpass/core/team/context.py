@@ -78,11 +78,15 @@ class Brief(BaseModel):
     """The default payload of a `Packet`."""
 
     goal: str = Field(description="What the receiver must achieve.")
+    """What the receiver must achieve. If the sender leaves it out, it is the task."""
     facts: list[str] = Field(default=[], description="What has been confirmed.")
+    """What has been confirmed."""
     missing: list[str] = Field(default=[], description="What is still unknown.")
+    """What is still unknown."""
     allowed_actions: list[str] | None = Field(
         default=None, description="The receiver's tools that it may use. Leave out to allow all."
     )
+    """The receiver's tools that it may use, or None for all."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,21 +8,24 @@ from batonpass.core.log.records import Tokens
 
 @dataclass(frozen=True, slots=True)
 class Limits:
-    """Bounds on a whole turn. They never reset on a transfer; a turn past one is `stopped`.
-
-    `steps_per_visit` counts one agent's model calls in one visit; a member past it returns to
-    its lead. `tokens` and `cost` are checked between calls, so the last call can overshoot.
-    `cost` needs the runner's `prices`.
-    """
+    """Bounds on a whole turn. They never reset on a transfer; a turn past one is `stopped`."""
 
     model_calls: int = 50
+    """Every model call, summaries included."""
     transfers: int = 25
+    """Every transfer, workflow move and branch, and each refused attempt."""
     tool_calls: int = 100
+    """Every start of a tool or a step, and each refused attempt."""
     steps_per_visit: int = 15
+    """One agent's model calls in one visit. A member past it returns to its lead."""
     visits_per_agent: int | None = None
+    """How often any one agent may be visited."""
     seconds: float | None = None
+    """Running time. It interrupts calls, and does not count a wait for approval."""
     tokens: int | None = None
+    """Input and output tokens. It is checked between calls, so the last can overshoot."""
     cost: float | None = None
+    """What those tokens may cost, checked in the same way. It needs the runner's `prices`."""
 
     def __post_init__(self) -> None:
         _check(self, may_be_zero=("transfers", "tool_calls"))
@@ -33,8 +36,11 @@ class Budget:
     """Bounds on one visit by an agent, with all that it delegates. A member past one returns."""
 
     seconds: float | None = None
+    """The visit's running time."""
     tokens: int | None = None
+    """Input and output tokens together, as the provider reports them."""
     cost: float | None = None
+    """What those tokens may cost. It needs the runner's `prices`."""
 
     def __post_init__(self) -> None:
         _check(self, may_be_zero=())
@@ -42,7 +48,14 @@ class Budget:
 
 @dataclass(frozen=True, slots=True)
 class Price:
-    """What a model charges for a million tokens. `cached` and `cache_write` default to `input`."""
+    """What a model charges for a million tokens.
+
+    Args:
+        input: For tokens that it reads.
+        output: For tokens that it writes, reasoning included.
+        cached: For input that is read from the cache; by default, as `input`.
+        cache_write: For input that is written to the cache; by default, as `input`.
+    """
 
     input: float
     output: float

@@ -13,6 +13,7 @@ class Outcome:
     text: str
     """The answer, or the reason why there is none."""
     status: VisitStatus = "ok"
+    """`"ok"` if the visit gave an answer, or else how it ended without one."""
     author: str = ""
     """The agent or step whose words these are."""
     output: Any = None

@@ -35,17 +35,16 @@ class AnswerReader(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Visit:
-    """What a pattern knows when it is asked for a move.
-
-    `state` is the pattern's own JSON data: None at first, and kept until the pattern finishes.
-    `retried` says whether this visit was already sent a `Retry`. `returns` holds the latest
-    outcome of each member that this visit has delegated to.
-    """
+    """What a pattern knows when it is asked for a move."""
 
     member: str
+    """The name of the member whose visit this is."""
     state: Any
+    """The pattern's own JSON data: None at first, and kept until the pattern finishes."""
     retried: bool
+    """Whether this visit was already sent a `Retry`."""
     returns: Mapping[str, Outcome]
+    """The latest outcome of each member that this visit has delegated to."""
     _reader: AnswerReader = field(repr=False)
 
     def test(self, predicate: Predicate, outcome: Outcome) -> bool:
@@ -84,9 +83,13 @@ class Push:
 
 @dataclass(frozen=True, slots=True)
 class Replace:
-    """`member` takes over, and inherits the return address. `state` replaces the pattern's own.
+    """`member` takes over, and returns to whoever the present agent would have returned to.
 
-    A `step` hands on the answer that was just given; the other kinds do not.
+    Args:
+        kind: What the `transferred` event calls the move. A `"step"` hands on the answer that was
+            just given; the other kinds do not.
+        task: What the member is asked to do.
+        state: JSON data that replaces the pattern's own, and comes back as `visit.state`.
     """
 
     member: str
@@ -135,16 +138,21 @@ class Retry:
 
 
 Move: TypeAlias = Replace | Fork | Pop | Retry
+"""What a pattern's `finished` or `joined` may answer."""
 
 
 @dataclass(frozen=True, slots=True)
 class Action:
-    """A tool with one text `argument` that ends the visit. `finished` gets it as the outcome."""
+    """A tool with one text argument that ends the visit. `finished` gets it as the outcome."""
 
     name: str
+    """The tool's name, which the outcome has as its `action`."""
     description: str
+    """What the model is told of the tool."""
     argument: str
+    """The name of the tool's argument. Its value is the outcome's `text`."""
     choices: Sequence[str] = ()
+    """The values that the argument may have. If empty, it may be any text."""
 
 
 @dataclass(frozen=True, init=False)
@@ -199,8 +207,15 @@ class Member:
 class Pattern(Drawable):
     """The base of every pattern. Override the questions that yours answers differently.
 
-    With no `lead`, the first member leads. Every method must be pure and keep nothing on `self`.
-    From `start` to `next_turn`, they are asked when a runner is built.
+    Every method must be pure and keep nothing on `self`. Those from `start` to `next_turn` are
+    asked when a runner is built, and the others during a turn.
+
+    Args:
+        members: Its agents, people, steps and inner patterns. `self.members` maps each name to a
+            `Member`.
+        lead: The member at which control enters; by default the first. `self.lead` is its name.
+        name: What an outer pattern calls this one; by default, its lead's name.
+        description: What agents that can transfer to it are told; by default, its lead's.
     """
 
     def __init__(
@@ -310,6 +325,7 @@ def knows_who_speaks(pattern: Pattern) -> bool:
 
 
 Teammate: TypeAlias = Agent | Human | Pattern | Member | Callable[..., Any]
+"""Anything that can be a member of a pattern. A function becomes a step."""
 
 
 def _as_member(teammate: Teammate) -> Member:

@@ -86,6 +86,7 @@ def step(
     function in a pattern becomes a step by itself, so this is needed only for the options.
 
     Args:
+        function: The function. Leave it out to get a decorator, as in `@step(approval=True)`.
         name: Its name as a member and as a tool; the function's name by default.
         description: What agents that can transfer to it are told; the docstring by default.
         approval: Whether a person must approve it, or a function of `ctx` that says.

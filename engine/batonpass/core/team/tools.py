@@ -22,7 +22,19 @@ TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 @dataclass(frozen=True, eq=False)
 class Tool(Generic[P, R]):
-    """What `tool` returns. Calling it calls the function."""
+    """What `tool` returns. Calling it calls the `function`.
+
+    It keeps the options of `tool` as `approval`, `idempotent`, `timeout`, `transfers`, `enabled`,
+    `external`, `approver` and `final`.
+
+    Attributes:
+        name: What the model calls it.
+        spec: What the model is told of it.
+        function: The function itself.
+        bind: Validates arguments that are JSON text, and gives them as keywords. It raises
+            `ValueError` if they do not fit.
+        context_parameter: The name of the parameter that gets the `ToolContext`, if any.
+    """
 
     spec: ToolSpec
     function: Callable[P, R]
@@ -124,6 +136,7 @@ def tool(
     """Make a function, sync or async, a tool. Type hints and the docstring give the schema.
 
     Args:
+        function: The function. Leave it out to get a decorator, as in `@tool(approval=True)`.
         name: What the model calls it; the function's name by default.
         description: What the model is told; the docstring by default.
         approval: Whether a person must approve a call, or a function that says. It takes any of

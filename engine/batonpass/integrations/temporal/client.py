@@ -51,6 +51,8 @@ async def send(
     Args:
         heartbeat: Seconds of silence after which a worker counts as dead. The command that starts
             a conversation's workflow sets this.
+        conversation: The conversation's id. With none, a new one starts.
+        task_queue: The queue on which the team's workers listen.
     """
     require_shared_store(runner)
     if not heartbeat >= 1:

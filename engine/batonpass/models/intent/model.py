@@ -35,6 +35,9 @@ class Tuning:
 
     `accuracy` is the share of labelled messages routed rightly, with abstentions as wrong.
     `caught` is the share of out-of-scope messages abstained on, or None if none were given.
+
+    Attributes:
+        threshold: The least score that routes a message.
     """
 
     threshold: float
@@ -43,12 +46,17 @@ class Tuning:
 
 
 class IntentModel:
-    """Routes a message to the agent whose `examples` it is most like. Needs the `intent` extra.
+    """Routes a message to the agent whose examples it is most like. Needs the `intent` extra.
 
-    When no target scores `threshold` it abstains: it passes the request to the model `fallback`,
-    or without one says `unsure`, so that the Router's own fallback takes over. The default
-    threshold follows from the examples. `embeddings` is a name on the Hugging Face hub or a
-    folder; it is loaded on first use.
+    Args:
+        examples: Sample messages for each agent, by the agent's name.
+        fallback: The model that gets the request when no target scores `threshold`.
+        threshold: The least score that routes, from -1 to 1. By default it follows from the
+            examples.
+        unsure: What it says when no target scores enough and there is no `fallback`. The Router's
+            own fallback then takes over.
+        embeddings: A model's name on the Hugging Face hub, or a folder. It is loaded on first use.
+        name: What events call it.
     """
 
     def __init__(

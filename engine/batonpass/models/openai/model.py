@@ -70,15 +70,17 @@ class OpenAIModel:
             `OPENAI_API_KEY` goes only to OpenAI and to `OPENAI_BASE_URL`.
         api: By default `"responses"` for OpenAI and `"chat"` elsewhere.
         profile: A name such as `"mistral"`, or a `Profile`. By default guessed from the host.
-        client: An `openai.AsyncOpenAI` to use instead of `base_url` and `api_key`. Closing it
-            is left to you.
+        client: An `openai.AsyncOpenAI` to use instead of `base_url` and `api_key`. Closing it is
+            left to you.
         fallback: The model to ask when a call fails, unless this one refused or has already
             streamed text.
         timeout: Seconds for a whole call, with its retries. None means no limit.
-        max_retries: Further tries after a lost connection, a rate limit or a server's error.
-            By default two, or the client's own number.
+        max_retries: Further tries after a lost connection, a rate limit or a server's error. By
+            default two, or the client's own number.
         stream: True or False to stream always or never. By default, when text is wanted live.
-        extra_headers: Sent with every request, as are `extra_query` and `extra_body`.
+        extra_headers: Headers to add to every request.
+        extra_query: Query parameters to add to every request.
+        extra_body: Fields to add to every request's body, as they are.
         **settings: Fields of the request, such as `temperature` or `max_tokens`.
     """
 

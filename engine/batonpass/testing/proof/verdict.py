@@ -13,7 +13,7 @@ class Report:
 
     Attributes:
         rules: The names of the rules that were watched.
-        exhaustive: Whether the search covered every conversation. If not, `doubts` says why.
+        exhaustive: Whether the search covered every conversation.
         states: How many states it visited.
         counterexample: The shortest violation found. It has been replayed on a real runner.
         unconfirmed: A violation on paper that did not replay, most likely because of `Limits`.
@@ -28,6 +28,7 @@ class Report:
             cannot be reached. A tool that `before_reply` can leave owed for ever is here too.
         assumed: The enforced rules that were taken to be able to let a call pass.
         steps: The team's steps. What happens inside one is not proved.
+        doubts: Why the search was not exhaustive.
     """
 
     rules: tuple[str, ...]

@@ -51,6 +51,7 @@ class Step:
             unless it would be shown a stand-in's result; then it lets the call pass.
         result: What a tool that is to "succeed" returns.
         arguments: As JSON, the arguments that a person changes when they "approve".
+        name: The text, agent, tool or person that `do` needs.
     """
 
     do: Deed

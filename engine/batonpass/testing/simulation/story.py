@@ -40,6 +40,13 @@ class Counterexample:
     """A conversation that ends in `violation`. Printing it gives the numbered `story`.
 
     `replay(runner, ScriptedModel(script), steps)` plays it again, and `test` does so in pytest.
+
+    Attributes:
+        violation: The rule that it breaks, and where.
+        story: What happens, one sentence a step.
+        steps: The same, as input for `replay`.
+        script: The models' replies, as input for `ScriptedModel`.
+        events: The log that a real runner wrote when it was replayed.
     """
 
     violation: Violation
