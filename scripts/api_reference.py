@@ -109,11 +109,12 @@ def class_entry(name: str, kind: griffe.Class) -> Entry:
     """Methods that a public base or protocol documents are left to its entry."""
     text, _ = read_docstring(kind)
     meanings = {"type": "Tells the kinds apart, in JSON too."}
-    members: dict[str, griffe.Object] = {}
+    members: dict[str, griffe.Attribute | griffe.Function] = {}
     for base in reversed([kind, *kind.mro()]):
         meanings |= read_docstring(base)[1]
         meanings |= {k: read_docstring(m)[0] for k, m in base.attributes.items() if m.docstring}
-        members |= {k: m for k, m in base.members.items() if not m.is_alias and is_public(m)}
+        members |= {k: m for k, m in base.attributes.items() if is_public(m)}
+        members |= {k: m for k, m in base.functions.items() if is_public(m)}
 
     bases = [base for base in kind.mro() if is_listed(base)][:1]
     for protocol in (packages()[path] for path in PROTOCOLS):
@@ -139,7 +140,8 @@ def is_listed(thing: griffe.Object | None) -> bool:
 
 
 def is_public(member: griffe.Object) -> bool:
-    return not member.name.startswith(("_", "test_")) and member.name not in FRAMEWORK_NAMES
+    hidden = member.name.startswith(("_", "test_")) or member.name in FRAMEWORK_NAMES
+    return not hidden and not member.is_alias
 
 
 def is_field(member: griffe.Object) -> bool:
@@ -151,7 +153,8 @@ def is_field(member: griffe.Object) -> bool:
 
 def read_docstring(thing: griffe.Object) -> tuple[str, dict[str, str]]:
     """Its text, and the meaning of each argument or field that it lists."""
-    texts, meanings = [], {}
+    texts: list[str] = []
+    meanings: dict[str, str] = {}
     for section in thing.docstring.parse("google", warnings=False) if thing.docstring else ():
         if section.kind.value in ("parameters", "attributes"):
             meanings |= {item.name.lstrip("*"): item.description for item in section.value}
@@ -184,7 +187,7 @@ def default_of(value: object) -> str:
 
 def stars(parameter: griffe.Parameter) -> str:
     kinds = {griffe.ParameterKind.var_positional: "*", griffe.ParameterKind.var_keyword: "**"}
-    return kinds.get(parameter.kind, "")
+    return kinds.get(parameter.kind, "") if parameter.kind else ""
 
 
 def arguments(parameters: griffe.Parameters, meanings: dict[str, str]) -> tuple[Row, ...]:

@@ -51,7 +51,7 @@ class Attachment(Record):
 
     @classmethod
     def from_bytes(cls, data: bytes, media_type: str, name: str = "attachment") -> Attachment:
-        """An attachment that holds `data`. The model is told its `name`."""
+        """Attach `data`, which is stored in the log, as a file called `name`."""
         url = f"data:{media_type};base64,{base64.b64encode(data).decode()}"
         return cls(url=url, media_type=media_type, name=name)
 

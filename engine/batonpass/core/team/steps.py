@@ -33,6 +33,7 @@ class CodeStep(Agent):
 
     @property
     def tool(self) -> Tool[..., Any]:
+        """The one tool call that the step makes."""
         return tools_of(self)[self.name]
 
     def _check_output(self) -> None:
