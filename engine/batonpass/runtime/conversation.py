@@ -16,25 +16,28 @@ from batonpass.views.view import Views
 
 @dataclass(frozen=True, slots=True)
 class ConversationState:
-    """Where a conversation stands.
-
-    `owner` gets the next message, and is a person if `with_human`. `status` is that of the last
-    turn, or None while one is `running` or has crashed. `active` holds the leaf of each open
-    branch, and `approvals` what awaits a decision. `data` is the conversation's data; it is None if
-    the runner has none, or if what is stored no longer fits its model. `user` is the user to whom
-    the conversation is bound. An open turn has `crashed` if no process is playing it.
-    """
+    """Where a conversation stands."""
 
     owner: str
+    """The agent or person who gets the next message."""
     with_human: bool
+    """Whether the owner is a person."""
     turns: int
+    """How many turns it has had."""
     status: TurnStatus | None
+    """How the last turn ended, or None while a turn is open."""
     running: bool
+    """Whether a turn is open. It may have `crashed`."""
     active: tuple[str, ...]
+    """The agents that are at work in the open turn, one for each branch."""
     approvals: tuple[Approval, ...]
+    """The requests that wait for a decision or an answer."""
     data: Any = None
+    """Its data. None if the runner has none, or if what is stored no longer fits the model."""
     user: str | None = None
+    """The user to whom it is bound, if any."""
     crashed: bool = False
+    """Whether a turn is open and no process is playing it."""
 
 
 def typed_data(team: CompiledTeam, stored: StoredData) -> Any:

@@ -126,13 +126,19 @@ class Runner(Drawable):
         message_id: str | None = None,
         user: str | None = None,
     ) -> Result:
-        """Play one turn. With no `conversation`, a new one starts.
+        """Play one turn, and give its result.
 
-        A repeated `message_id` gives the first result and runs nothing. Raises `RunFailed` if
-        the turn fails, and `CommandRefused` if `input` cannot be accepted.
+        Raises `RunFailed` if the turn fails, and `CommandRefused` if `input` cannot be accepted.
 
-        The first turn binds the conversation to `user`. Any other user is then refused, and so is
-        every user of a conversation that was begun with none. A call with no user is the app's own.
+        Args:
+            input: The user's message, or a command such as `Approve`.
+            conversation: The id of the conversation to continue or to start. With none, a new id is
+                made.
+            deps: What tools get as `ctx.deps`. By default it comes from `deps_factory`.
+            message_id: Makes a retry safe: a repeated id gives the first result and runs nothing.
+            user: Who sends it. The first turn binds the conversation to this user, and any other is
+                then refused. So is every user of a conversation that was begun with none. A call
+                with no user is the app's own.
         """
         id, scope = checked_id(conversation), anyio.CancelScope()
         result, cause = await self._player.play(input, id, deps, message_id, None, scope, user=user)
@@ -149,7 +155,10 @@ class Runner(Drawable):
         message_id: str | None = None,
         user: str | None = None,
     ) -> Result:
-        """`run`, for code that has no event loop. A thread's calls all use one loop."""
+        """`run`, for code that has no event loop. A thread's calls all use one loop.
+
+        `conversation`, `deps`, `message_id` and `user` mean what they do there.
+        """
 
         async def main() -> Result:
             try:
@@ -174,8 +183,12 @@ class Runner(Drawable):
     ) -> Stream:
         """`run`, as `async with runner.stream(...) as events`. A failed turn does not raise.
 
-        A reader that leaves the block or is cancelled cancels the turn. With `finish`, it waits
-        for the turn to end instead. With `reasoning`, the events include `ReasoningDelta`.
+        `conversation`, `deps`, `message_id` and `user` mean what they do there.
+
+        Args:
+            finish: By default, a reader that leaves the block or is cancelled cancels the turn.
+                With this, it waits for the turn to end instead.
+            reasoning: Whether the events include `ReasoningDelta`.
         """
         id = checked_id(conversation)
         play = partial(self._player.play, input, id, deps, message_id)

@@ -53,6 +53,7 @@ async def send(
             a conversation's workflow sets this.
         conversation: The conversation's id. With none, a new one starts.
         task_queue: The queue on which the team's workers listen.
+        user: Who sends it, as for `runner.run`.
     """
     require_shared_store(runner)
     if not heartbeat >= 1:
