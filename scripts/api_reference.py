@@ -101,7 +101,8 @@ def entry(name: str, thing: griffe.Object) -> Entry:
         code = signature(opening, thing.parameters, thing.returns)
         return Entry(name, code, text, arguments(thing.parameters, meanings))
     assert isinstance(thing, griffe.Attribute)
-    shown = f": {thing.annotation}" if thing.annotation else f" = {thing.value}"
+    is_alias = str(thing.annotation) == "TypeAlias"
+    shown = f" = {thing.value}" if is_alias or not thing.annotation else f": {thing.annotation}"
     return Entry(name, thing.name + shown, text)
 
 
@@ -126,7 +127,7 @@ def class_entry(name: str, kind: griffe.Class) -> Entry:
     parameters = griffe.Parameters() if name in BUILT_BY_THE_ENGINE else kind.parameters
     code = signature(kind.name, parameters) if len(parameters) else f"class {kind.name}"
     fields = [
-        Row(key, str(member.annotation or ""), "", meanings.get(key, ""))
+        Row(key, type_of(member.annotation), "", meanings.get(key, ""))
         for key, member in members.items()
         if is_field(member) and key not in parameters
     ]
@@ -176,6 +177,37 @@ def visible(parameters: griffe.Parameters) -> list[griffe.Parameter]:
     return [p for p in parameters if p.name not in ("self", "cls", "draw") and p.name[0] != "_"]
 
 
+def named_in(annotation: object) -> Iterator[griffe.Object]:
+    """What an annotation names that is batonpass's own, but not public."""
+    for part in annotation.iterate(flat=True) if isinstance(annotation, griffe.Expr) else ():
+        if isinstance(part, griffe.ExprName) and part.canonical_path.startswith("batonpass."):
+            found = packages()[part.canonical_path]
+            found = found.final_target if found.is_alias else found
+            if not is_listed(found):
+                yield found
+
+
+def type_of(annotation: object) -> str:
+    """An annotation without private modules, and with private aliases spelt out."""
+    text = re.sub(r"^Annotated\[(.*), \w+\(\w*\)\]$", r"\1", str(annotation or ""))
+    for thing in named_in(annotation):
+        if thing.is_module:
+            text = re.sub(r"\b\w+\.(?=[A-Z])", "", text)
+        elif isinstance(thing, griffe.Attribute) and str(thing.annotation) == "TypeAlias":
+            text = re.sub(rf"\b{thing.name}\b", type_of(thing.value), text)
+    return text
+
+
+def parts(module: str) -> list[Entry]:
+    """The private classes that readers meet in public fields, such as an event's `Call`."""
+    classes = [thing for thing in exported(module).values() if isinstance(thing, griffe.Class)]
+    bases = [base for kind in classes for base in (kind, *kind.mro())]
+    fields = [field for base in bases for field in base.attributes.values()]
+    annotations = [field.annotation for field in fields if is_public(field) and is_field(field)]
+    found = {t.name: t for annotation in annotations for t in named_in(annotation) if t.is_class}
+    return [entry(name, found[name]) for name in sorted(found)]
+
+
 def default_of(value: object) -> str:
     """A default as a caller would write it, without dataclasses' or pydantic's wrapping."""
     if isinstance(value, griffe.ExprCall) and value.function.canonical_name in ("field", "Field"):
@@ -194,7 +226,7 @@ def arguments(parameters: griffe.Parameters, meanings: dict[str, str]) -> tuple[
     return tuple(
         Row(
             stars(p) + p.name,
-            str(p.annotation or ""),
+            type_of(p.annotation),
             "" if stars(p) else default_of(p.default),
             meanings.get(p.name, ""),
         )
@@ -203,21 +235,21 @@ def arguments(parameters: griffe.Parameters, meanings: dict[str, str]) -> tuple[
 
 
 def signature(opening: str, parameters: griffe.Parameters, returns: object = None) -> str:
-    parts: list[str] = []
+    written: list[str] = []
     for p, row in zip(visible(parameters), arguments(parameters, {}), strict=True):
-        starred = any(part.startswith("*") for part in parts)
+        starred = any(part.startswith("*") for part in written)
         if p.kind is griffe.ParameterKind.keyword_only and not starred:
-            parts.append("*")
+            written.append("*")
         typed = f"{row.name}: {row.type}" if row.type else row.name
-        parts.append(f"{typed} = {row.default}" if row.default else typed)
+        written.append(f"{typed} = {row.default}" if row.default else typed)
     by_position = sum(p.kind is griffe.ParameterKind.positional_only for p in visible(parameters))
     if by_position:
-        parts.insert(by_position, "/")
-    closing = f") -> {returns}" if returns else ")"
-    line = f"{opening}({', '.join(parts)}{closing}"
+        written.insert(by_position, "/")
+    closing = f") -> {type_of(returns)}" if returns else ")"
+    line = f"{opening}({', '.join(written)}{closing}"
     if len(line) <= LINE_LENGTH:
         return line
-    return "\n".join([f"{opening}(", *(f"    {part}," for part in parts), closing])
+    return "\n".join([f"{opening}(", *(f"    {part}," for part in written), closing])
 
 
 def undocumented(found: Entry) -> Iterator[str]:
@@ -238,7 +270,7 @@ def markdown(found: Entry, level: int = 2) -> Iterator[str]:
     yield f"{'#' * level} `{found.name}` {{ #{found.name} }}"
     yield f"```python\n{found.code}\n```"
     yield found.text
-    yield from (f"It also has all that `{base}` has." for base in found.bases)
+    yield from (f"It is a kind of `{base}`." for base in found.bases)
     if described := [row for row in found.arguments if row.meaning]:
         yield table(["Argument", "Meaning"], [[f"`{r.name}`", r.meaning] for r in described])
     if found.fields:
@@ -254,5 +286,11 @@ def table(header: list[str], rows: list[list[str]]) -> str:
 
 
 def page(module: str) -> str:
-    opening = [f"# `{module}`", read_docstring(packages()[module])[0]]
-    return "\n\n".join([*opening, *(part for e in entries(module) for part in markdown(e))]) + "\n"
+    paragraphs = [f"# `{module}`", read_docstring(packages()[module])[0]]
+    for found in entries(module):
+        paragraphs += markdown(found)
+    if private := parts(module):
+        paragraphs += ["## Types of fields", "The fields above hold these. They are not exported."]
+    for found in private:
+        paragraphs += markdown(found, level=3)
+    return "\n\n".join(paragraphs) + "\n"

@@ -210,10 +210,12 @@ class Pattern(Drawable):
     Every method must be pure and keep nothing on `self`. Those from `start` to `next_turn` are
     asked when a runner is built, and the others during a turn.
 
+    With no `lead`, the first member leads. `self.lead` is its name, and `self.members` maps each
+    name to a `Member`.
+
     Args:
-        members: Its agents, people, steps and inner patterns. `self.members` maps each name to a
-            `Member`.
-        lead: The member at which control enters; by default the first. `self.lead` is its name.
+        members: Its agents, people, steps and inner patterns.
+        lead: The member at which control enters.
         name: What an outer pattern calls this one; by default, its lead's name.
         description: What agents that can transfer to it are told; by default, its lead's.
     """
