@@ -97,7 +97,8 @@ def surface():
             yield f"cli {name} {' '.join(parameter.opts + parameter.secondary_opts)}"
     runner = batonpass.Runner(batonpass.Agent("a"), model=batonpass.FunctionModel(str))
     for route in create_app(runner).routes:
-        yield f"route {' '.join(sorted(getattr(route, 'methods', ['GET'])))} {route.path}"
+        if not route.path.startswith("/inspector/"):  # These change with the page.
+            yield f"route {' '.join(sorted(getattr(route, 'methods', ['GET'])))} {route.path}"
 
 
 def test_the_public_surface_is_as_pinned():

@@ -20,6 +20,8 @@ from batonpass.server.access import Access, Guard, Identify
 from batonpass.server.ag_ui.endpoint import AgUi
 from batonpass.server.ag_ui.show import read_show
 from batonpass.server.errors import error_response
+from batonpass.server.inspector_api.commands import Commands
+from batonpass.server.inspector_api.reading import Reading
 from batonpass.server.listing import Listing
 from batonpass.server.openai.completions import Completions
 from batonpass.server.routes import Conversations, json_response
@@ -93,6 +95,8 @@ def create_app(
             *Completions(turns, access).routes(),
             *(_a2a_routes(turns, access) if a2a else ()),
             *AgUi(turns, access, shown).routes(),
+            *Reading(runner, access).routes(),
+            *Commands(turns, access).routes(),
             Route("/team", team),
             Route("/", page),
             Mount("/inspector", StaticFiles(directory=INSPECTOR)),

@@ -1,32 +1,42 @@
 // What was said, with the transfers between and the approvals that wait.
 
+import { Approval } from "./approval.js";
+import { attachment, longText } from "./content.js";
 import { h } from "./dom.js";
-import { isLive, json, move, name, statusPill, statusWords, when } from "./words.js";
+import { appendChunked, Feed } from "./feed.js";
+import { Forks, meter } from "./forks.js";
+import { isLive, move, name, statusWords, when } from "./words.js";
 
-const DECISIONS = { approved: ["Approved", "good"], rejected: ["Rejected", "bad"], void: ["Void", "plain"] };
+const HOOKED = { wrote: "Written by a hook", changed: "Changed by a hook" };
 
 export class Chat {
-  #approvals = new Map();
+  #list = h("div");
+  #forks = new Forks();
+  #approvals = new Map(); // those that wait, by id
+  #hooked = new Map(); // by agent, what a hook did to its latest answer
+  #blocked = false;
   #draft = null;
+  unsent = h("div.outbox");
 
-  /** `decide(command)` sends a decision, and resolves to whether it was accepted. */
-  constructor(element, description, decide) {
-    this.element = element;
-    this.decide = decide;
-    this.welcome = h("div.welcome", h("h2", "Write to the team as a user"),
-      h("p", description || "Each transfer, tool call and model call shows as it happens."));
-    element.replaceChildren(this.welcome);
+  constructor(element, view) {
+    this.view = view;
+    this.welcome = h("div.welcome", { hidden: "" }, h("h2", "Write to the team as a user"),
+      h("p", view.team.graph.nodes[0].description || "Each transfer, tool call and model call shows as it happens."));
+    this.feed = new Feed(element, this.welcome, this.#list, this.unsent);
   }
 
   add(event) {
-    this.welcome.remove();
     if (event.type === "text_delta") return this.#stream(event);
     if (isLive(event)) return;
-    // Only the stored reply is sure to have reached the user.
-    this.#draft?.remove();
-    this.#draft = null;
-    const item = this.#item(event);
-    if (item) this.element.append(item);
+    this.#dropDraft();
+    const item = this.#item(event, this.#forks.add(event));
+    if (item) appendChunked(this.#list, item);
+  }
+
+  show(status) {
+    this.welcome.hidden = status !== "new" || this.view.conversation.outbox.items.length > 0;
+    if (status === "crashed") this.#dropDraft();
+    for (const approval of this.#approvals.values()) approval.show(status);
   }
 
   #stream(event) {
@@ -34,89 +44,59 @@ export class Chat {
     if (!this.#draft) {
       this.#draft = bubble("agent.draft", { ...event, text: "" });
       this.#draft.setAttribute("aria-hidden", "true");
-      this.element.append(this.#draft);
+      this.#list.after(this.#draft);
     }
     this.#draft.querySelector(".text").append(event.text);
   }
 
-  #item(event) {
+  /** Only the stored reply is sure to have reached the user. */
+  #dropDraft() {
+    this.#draft?.remove();
+    this.#draft = null;
+  }
+
+  #item(event, branch) {
     switch (event.type) {
       case "user_message":
-        return bubble("user", { ...event, agent: event.blocked ? "User (blocked: no agent sees this)" : "User" });
+        this.#blocked = event.blocked;
+        return bubble("user", { ...event, agent: event.blocked ? "User (blocked: no agent sees this)" : "User" }, event.hook);
+      case "model_replied":
+        return void this.#hooked.set(event.agent, event.hook);
+      case "tool_finished":
+        // The result of a final tool or of a step is an answer too.
+        if (event.final || event.tool === event.agent) this.#hooked.set(event.agent, event.hook);
+        return event.status === "unknown" && h("p.caution",
+          name(event.agent), " had started ", h("code", event.tool), ", and its outcome is unknown. It may have taken effect, or may still.");
       case "replied":
-        return bubble("agent", event);
+        return bubble("agent", event, this.#blocked ? "wrote" : this.#hooked.get(event.author));
       case "human_replied":
-        return bubble("person", event);
+        return bubble("person", { ...event, agent: event.by ?? event.agent });
       case "transferred":
       case "returned":
-        return h("p.move", h("span", move(event)));
+        return this.#moved(event, branch);
       case "approval_requested":
-        return this.#approval(event);
+        this.#approvals.set(event.id, new Approval(event, this.#forks.branchOf(event.frame), this.view));
+        return this.#approvals.get(event.id).card;
       case "approval_decided":
-        return this.#decided(event);
+        this.#approvals.get(event.id).decided(event);
+        return void this.#approvals.delete(event.id);
       case "turn_ended":
-        return event.reason && h("p.error", h("b", `${statusWords(event.status)[0]}: `), event.reason);
+        this.#blocked = false;
+        return event.reason && h("p.error", h("b", `${statusWords(event.status)[0]}: `), longText(event.reason));
     }
   }
 
-  #approval(event) {
-    const reason = h("input", { placeholder: "Reason, if you reject", "aria-label": "Reason, if you reject" });
-    const send = async (command) => {
-      actions.disabled = true;
-      actions.disabled = await this.decide({ ...command, id: event.id });
-    };
-    const answer = h("input", { placeholder: "Result, as JSON or text", "aria-label": "Result" });
-    const actions = h(event.external ? "fieldset.actions.external" : "fieldset.actions", reason,
-      h("button", { onclick: () => send({ type: "reject", reason: reason.value }) }, "Reject"),
-      event.external
-        ? [answer, h("button.primary", { onclick: () => send({ type: "answer", value: parsed(answer.value) }) }, "Answer")]
-        : h("button.primary", { onclick: () => send({ type: "approve" }) }, "Approve"));
-    const card = h("section.approval.pending", { "aria-label": "Approval" },
-      h("header", h("span", name(event.agent), " asks to call ", h("code", event.tool)), statusPill(event.external ? "external" : "paused")),
-      h("dl", fields(event.arguments)),
-      event.rules.length > 0 && h("p.muted", `It breaks ${event.rules.join(", ")}: ${event.why}`),
-      event.expires && h("p.muted", `Expires: ${new Date(event.expires * 1000).toLocaleString()}`),
-      actions);
-    this.#approvals.set(event.id, { card, external: event.external });
-    return card;
-  }
-
-  #decided({ id, decision, reason, edited }) {
-    const { card, external } = this.#approvals.get(id);
-    let [label, tone] = DECISIONS[decision];
-    if (external && decision === "approved") label = "Answered";
-    if (edited) {
-      label = "Approved with edits";
-      card.querySelector("dl").replaceChildren(...fields(edited.changed ?? edited.arguments));
+  /** A fork is one line here, however many branches it has. The timeline has each of them. */
+  #moved(event, branch) {
+    if (branch?.number === 1 && !branch.status && !branch.fork.around) {
+      return h("p.move", h("span", name(branch.fork.name), " ", meter(branch.fork)));
     }
-    card.classList.remove("pending");
-    card.querySelector(".pill").replaceWith(h(`span.pill.${tone}`, label));
-    card.querySelector(".actions").remove();
-    if (reason) card.append(h("p.muted", reason));
+    return !branch && !this.#forks.branchOf(event.frame) && h("p.move", h("span", move(event)));
   }
 }
 
-function fields(values) {
-  return Object.entries(values).flatMap(([key, value]) => [h("dt", key), h("dd", json(value))]);
-}
-
-function parsed(text) {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return text;
-  }
-}
-
-function bubble(kind, { agent, at, text, attachments = [] }) {
+function bubble(kind, { agent, at, text, attachments = [] }, hook) {
   return h(`article.message.${kind}`,
-    h("header", name(agent), h("time", when(at))),
-    h("div.text", { dir: "auto" }, text, attachments.map(attachment)));
-}
-
-function attachment({ url, name, media_type }) {
-  // A web address is not fetched: that would tell its owner who is looking.
-  return url.startsWith("data:image/")
-    ? h("img", { src: url, alt: name })
-    : h("span.file", `${name} (${media_type})`);
+    h("header", name(agent), hook && h("span.pill.warn", HOOKED[hook]), h("time", when(at))),
+    h("div.text", { dir: "auto" }, longText(text), attachments.map(attachment)));
 }

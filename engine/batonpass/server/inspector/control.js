@@ -11,6 +11,17 @@ export class Control {
   frames = new Map();
   /** The latest turn's transfers, each as its two ends. */
   taken = [];
+  turn = 0;
+  /** The last event by which a person took over. */
+  takeover = null;
+  /** The requests that wait for a decision, by id. */
+  requests = new Map();
+  /** The names of the tools that have started and not finished, by call id. */
+  running = new Map();
+  /** The names of the latest turn's tools whose outcome is unknown. */
+  unknown = [];
+  /** The signed-in user to whom the conversation is bound. */
+  user = null;
 
   constructor(entry) {
     this.owner = entry.name;
@@ -25,12 +36,19 @@ export class Control {
 
   add(event) {
     if (isLive(event)) return;
-    if (this.status !== "running") this.blocked = false;
+    if (event.seq === 1) this.user = event.user;
+    if (event.turn !== this.turn) Object.assign(this, { blocked: false, unknown: [] });
     if (event.type === "user_message") this.blocked = event.blocked;
     this.status = "running";
+    this.turn = event.turn;
+    if (event.kind === "takeover") this.takeover = event;
     if (event.type === "user_message" || event.type === "resumed") this.#begun(event);
     else if (event.type === "transferred") this.#transferred(event);
     else if (event.type === "returned") this.frames.delete(event.frame);
+    else if (event.type === "approval_requested") this.requests.set(event.id, event);
+    else if (event.type === "approval_decided") this.requests.delete(event.id);
+    else if (event.type === "tool_started") this.running.set(event.call, event.tool);
+    else if (event.type === "tool_finished") this.#finished(event);
     else if (event.type === "turn_ended") this.#ended(event);
   }
 
@@ -40,10 +58,16 @@ export class Control {
     this.frames = new Map([[seq, { agent, path: position.path, parent: 0 }]]);
   }
 
+  #finished({ call, tool, status }) {
+    this.running.delete(call);
+    if (status === "unknown") this.unknown.push(tool);
+  }
+
   #transferred({ seq, frame, kind, target, position }) {
     const source = this.frames.get(frame);
     const arrived = { agent: target, path: position?.path };
-    this.taken = source ? [...this.taken, [source, arrived]] : [];
+    if (source) this.taken.push([source, arrived]);
+    else this.taken = [];
     // A Map's branches are drawn from its lead, which is the visit before the fork.
     if (kind === "branch" && source?.before) this.taken.push([source.before, arrived]);
     if (!source || !position) {

@@ -1,111 +1,85 @@
-// One open conversation: follows its events into the views, and sends what the operator does.
+// All that the operator has begun in one conversation. Nothing of it is kept in the page's
+// controls, so none of it can follow them to another conversation. It outlasts a reload.
 
-import { follow, post, route } from "./api.js";
-import { Chat } from "./chat.js";
-import { Control } from "./control.js";
-import { $, keepingEnd, setText } from "./dom.js";
-import { openCall } from "./shown.js";
-import { Timeline } from "./timeline.js";
-import { Usage } from "./usage.js";
-import { isLive, statusWords } from "./words.js";
+import { Outbox } from "./outbox.js";
 
-export class Conversation {
-  #closing = new AbortController();
-  #stuck = false; // Whether only Resume can move things on: after a crash, or an expiry.
+const STORED = `batonpass-conversation:${location.pathname}:`;
+const all = new Map();
 
-  constructor(id, team, graph, onTurn) {
-    const { nodes, entry } = team.graph;
-    this.id = id;
-    this.graph = graph;
-    this.onTurn = onTurn;
-    this.control = new Control(nodes.find((node) => node.id === entry));
-    this.chat = new Chat($("messages"), nodes[0].description, (command) => this.#decide(command));
-    this.timeline = new Timeline($("timeline"), (called, ended) => openCall(id, called, ended));
-    this.usage = new Usage($("usage"));
-    this.#report(null);
-    this.show();
-    follow(id, this.#closing.signal, (events) => this.#add(events), (error) => {
-      $("offline").hidden = !error;
-      $("offline").title = error?.message ?? "";
-    });
+/** Dispatches "change" when any conversation's state has changed. */
+export const changes = new EventTarget();
+
+export function newId() {
+  const bytes = crypto.getRandomValues(new Uint8Array(8));
+  return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
+}
+
+export function conversationFor(id) {
+  if (!all.has(id)) all.set(id, new Conversation(id));
+  return all.get(id);
+}
+
+export const conversations = () => [...all.values()];
+
+/** Go on with what was being sent before a reload. */
+export function restoreConversations() {
+  for (const key of Object.keys(sessionStorage)) {
+    if (key.startsWith(STORED)) conversationFor(key.slice(STORED.length)).outbox.deliver();
+  }
+}
+
+class Conversation {
+  /** "new" if this window made the id, "stored" once it has seen a log, or else null. */
+  origin = null;
+  /** Whom the next draft speaks for: "user", "person", or null for whichever fits the owner. */
+  voice = null;
+  /** `{text, voice, seen}`, where `seen` is the log's last event when the voice was fixed. */
+  draft = null;
+  giveTo = "";
+  /** What is typed into the cards of pending requests, by request id. */
+  forms = {};
+  error = null;
+
+  constructor(id) {
+    const { unsent = [], ...stored } = JSON.parse(sessionStorage.getItem(STORED + id)) ?? {};
+    Object.assign(this, stored, { id });
+    this.outbox = new Outbox(id, unsent, () => this.update(), (item) => this.#refused(item));
   }
 
-  close() {
-    this.#closing.abort();
-  }
-
-  /** Resolves, when the turn has ended, to whether the command was accepted. */
-  async send(command) {
-    this.#report(null);
-    $("messages").scrollTop = $("messages").scrollHeight;
+  update(values = {}) {
+    Object.assign(this, values);
+    const { outbox, ...state } = this;
     try {
-      await post(route(this.id, "commands"), command);
-      return true;
-    } catch (error) {
-      this.#report(error.message);
-      return false;
+      sessionStorage.setItem(STORED + this.id, JSON.stringify({ ...state, unsent: outbox.items }));
+    } catch {
+      sessionStorage.removeItem(STORED + this.id); // It is full, and an older state would mislead.
     }
+    changes.dispatchEvent(new Event("change"));
   }
 
-  async stop() {
-    try {
-      this.#stuck = !(await post(route(this.id, "cancel"))).cancelled;
-      if (this.#stuck && this.control.status === "running") {
-        this.#report("No process is running this turn: it was interrupted. Resume continues it.");
-      }
-    } catch (error) {
-      this.#report(error.message);
-    }
-    this.show();
+  send(command, seen, messageId = newId()) {
+    this.error = null;
+    this.outbox.add({ command, seen, messageId });
   }
 
-  show() {
-    if (this.#closing.signal.aborted) return;
-    const { owner, human, status, blocked } = this.control;
-    const [label, tone] = statusWords(status);
-    const stuck = this.#stuck && ["running", "paused", "external"].includes(status);
-    setText($("owner"), owner);
-    setText($("status"), label);
-    $("status").className = `pill ${tone}`;
-    $("stop").hidden = status !== "running" || stuck;
-    $("resume").hidden = !stuck && (blocked || !["failed", "stopped", "cancelled"].includes(status));
-    $("take-over").hidden = human || !status;
-    $("give-back").hidden = $("voice").hidden = !human;
-    setText($("person"), `Reply as ${owner}`);
-    $("text").placeholder = this.replying ? "Reply to the user" : "Write as the user";
-    this.graph.show(this.control);
-    this.usage.show();
+  /** Make unsent words the draft again. Until they are edited, they keep their message id. */
+  takeBack(item) {
+    const { command: { type, text }, seen, messageId } = item;
+    this.draft = { text, voice: type === "send" ? "user" : "person", seen, messageId };
+    this.outbox.remove(item);
   }
 
-  /** Whether the composer speaks for the person who holds the conversation. */
-  get replying() {
-    return this.control.human && $("as-person").checked;
+  /** The log holds the command with this id. */
+  delivered(messageId) {
+    if (this.draft?.messageId === messageId) this.update({ draft: null, error: null });
+    const item = this.outbox.items.find((item) => item.messageId === messageId);
+    if (item) this.outbox.remove(item);
   }
 
-  async #decide(command) {
-    $("text").focus(); // The buttons are about to go, and would take the focus with them.
-    const accepted = await this.send(command);
-    this.#stuck = !accepted && command.type !== "answer"; // A wrong value can be put right.
-    this.show();
-    return accepted;
-  }
-
-  #add(events) {
-    keepingEnd($("messages"), () => keepingEnd($("timeline"), () => {
-      for (const event of events) {
-        for (const view of [this.control, this.chat, this.timeline, this.usage]) view.add(event);
-      }
-      if (!events.every(isLive)) {
-        this.#stuck = false;
-        this.show();
-      }
-    }));
-    if (events.some((event) => ["user_message", "turn_ended"].includes(event.type))) this.onTurn();
-  }
-
-  #report(message) {
-    if (this.#closing.signal.aborted) return;
-    $("error").hidden = !message;
-    $("error").textContent = message ?? "";
+  /** Refused words are never dropped. If another draft has been begun, they stay in the outbox. */
+  #refused(item) {
+    this.error = item.problem;
+    if (!item.command.text) this.outbox.remove(item);
+    else if (!this.draft) this.takeBack(item);
   }
 }

@@ -14,13 +14,13 @@ export function svg(selector, ...rest) {
 }
 
 function fill(element, classes, children) {
-  element.classList.add(...classes);
+  if (classes.length) element.setAttribute("class", classes.join(" "));
   const attributes = children[0]?.constructor === Object ? children.shift() : {};
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
     else element.setAttribute(name, value);
   }
-  for (const child of children.flat()) if (child) element.append(child);
+  for (const child of children.flat(Infinity)) if (child) element.append(child);
   return element;
 }
 
@@ -29,9 +29,22 @@ export function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }
 
-/** Make a change, and stay at the end of `element` if the reader was there. */
-export function keepingEnd(element, change) {
-  const atEnd = element.scrollHeight - element.scrollTop - element.clientHeight < 60;
-  change();
-  if (atEnd) element.scrollTop = element.scrollHeight;
+/** Show `text` in `element`, or hide it if there is none. */
+export function showText(element, text) {
+  element.hidden = !text;
+  setText(element, text || "");
+}
+
+/** Let the arrow keys, Home and End move the focus among the visible `selector`s of `element`. */
+export function arrowKeys(element, selector) {
+  element.addEventListener("keydown", (event) => {
+    if (!["ArrowDown", "ArrowUp", "Home", "End"].includes(event.key)) return;
+    const items = [...element.querySelectorAll(selector)].filter((item) => item.checkVisibility());
+    const at = items.indexOf(event.target);
+    if (at < 0 && event.target !== element) return;
+    const last = items.length - 1;
+    const next = { ArrowDown: at + 1, ArrowUp: at < 0 ? last : at - 1, Home: 0, End: last }[event.key];
+    event.preventDefault();
+    items[next]?.focus();
+  });
 }

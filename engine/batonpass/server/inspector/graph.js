@@ -1,82 +1,89 @@
-// The team in rows, by distance from the entry agent, with whoever has control lit.
+// The team's graph, with whoever has control lit and in view.
 
-import { h, svg } from "./dom.js";
+import { $, h, setText, svg } from "./dom.js";
+import { between, place } from "./placing.js";
 import { plural } from "./words.js";
 
-const WIDTH = 420, HEIGHT = 46, ROW = 88, MARGIN = 8, ARC = 33;
-const PER_ROW = 4;
-const CROWDED = 24; // With more links than this, only those that matter now are drawn.
+const ROOM = 400; // the width that a layout should fit in
+const SMALLEST = 0.8; // A wider graph shrinks this far, and then scrolls.
+const ARC_ROOM = 28;
+const CROWDED = 24; // With more links than this, the rest are drawn only when they are taken.
+const MANY = 12; // With more boxes than this, each holds only its name.
 const RETURNING = ["delegation", "branch"];
+const HOLDING = { running: "active", paused: "paused", external: "paused", expired: "paused", crashed: "crashed" };
 
 export class Graph {
-  #boxes = new Map();
-  #links = [];
+  #boxes = new Map(); // by node id
+  #links;
+  #drawn = null;
+  #lit = null;
 
-  constructor(element, { nodes, edges, entry }) {
-    this.nodes = nodes.filter((node) => node.kind !== "pattern" || node.forks);
-    const rows = rowsOf(this.nodes, edges, entry);
-    const places = new Map();
-    const [width, pitch] = rows.some((row) => row.length > 3) ? [86, 108] : [116, 144];
-    rows.forEach((row, down) => row.forEach((id, across) => {
-      const x = WIDTH / 2 + (across - (row.length - 1) / 2) * pitch;
-      places.set(id, { x, y: MARGIN + HEIGHT / 2 + down * ROW, width, across });
-    }));
-    for (const link of linksOf(edges)) {
-      const line = svg("path.link", { d: curve(places.get(link.source), places.get(link.target)) });
-      line.classList.toggle("both", link.both);
-      line.classList.toggle("returns", RETURNING.includes(link.kind));
-      line.append(svg("title", link.tool ? `${link.kind}, by the tool ${link.tool}` : link.kind));
-      this.#links.push({ ...link, line });
-    }
-    for (const node of this.nodes) this.#boxes.set(node, box(node, places.get(node.id), nodes));
-    const height = 2 * MARGIN + HEIGHT + (rows.length - 1) * ROW + (rows.at(-1).length > 2 ? 24 : 0);
-    const picture = svg("svg.graph", { viewBox: `0 0 ${WIDTH} ${height}`, role: "list" },
-      svg("defs", arrowhead("head"), arrowhead("taken-head")),
-      this.#links.map((link) => link.line), [...this.#boxes.values()]);
-    picture.classList.toggle("crowded", this.#links.length > CROWDED);
-    element.replaceChildren(picture, legend(edges));
+  constructor(element, team) {
+    const { nodes, edges, entry } = team.graph;
+    this.element = element;
+    this.team = team;
+    const shown = nodes.filter((node) => node.kind !== "pattern" || node.forks);
+    this.#links = linksOf(edges);
+    const crowded = this.#links.length > CROWDED;
+    const placed = crowded ? shortestWaysIn(this.#links, entry) : this.#links;
+    const { boxes, paths, height, width: inner } = place(shown, placed, ROOM, shown.length > MANY);
+    const width = inner + (placed.length < this.#links.length ? ARC_ROOM : 0);
+    placed.forEach((link, index) => (link.path = paths[index]));
+    this.places = boxes;
+    this.lines = svg("g");
+    for (const node of shown) this.#boxes.set(node.id, box(node, boxes.get(node.id), nodes));
+    const picture = svg("svg.graph", { viewBox: `0 0 ${width} ${height}`, role: "list" },
+      svg("defs", arrowhead("head"), arrowhead("taken-head")), this.lines, [...this.#boxes.values()]);
+    picture.classList.toggle("compact", shown.length > MANY);
+    Object.assign(picture.style, { maxWidth: `${width}px`, minWidth: `${width * SMALLEST}px` });
+    element.replaceChildren(picture);
+    $("legend").replaceChildren(...legend(edges, this.#links.length - placed.length));
+    new ResizeObserver(() => this.#reveal()).observe(element);
   }
 
-  show(control) {
+  /** `status` is the conversation's. */
+  show(control, status) {
+    const idOf = (visit) => this.team.nodeOf(visit)?.id;
     const owner = { agent: control.owner, path: control.human ? undefined : control.home };
-    const holders = control.active.length ? control.active : [owner];
-    const lit = new Set(holders.map((visit) => this.#id(visit)));
-    const callers = new Set([...control.frames.values()].map((visit) => this.#id(visit)));
-    const holding = { running: "active", paused: "paused", external: "paused" }[control.status] ?? "owner";
-    for (const [node, element] of this.#boxes) {
-      const state = lit.has(node.id) ? holding : callers.has(node.id) ? "waiting" : "";
+    const active = control.active;
+    const lit = (active.length ? active : [owner]).map(idOf);
+    const callers = new Set([...control.frames.values()].map(idOf));
+    const taken = new Set(control.taken.map((ends) => ends.map(idOf).join()));
+    const drawn = JSON.stringify([lit, [...callers], [...taken], status]);
+    if (drawn === this.#drawn) return;
+    this.#drawn = drawn;
+    for (const [id, element] of this.#boxes) {
+      const visits = lit.filter((other) => other === id).length;
+      const state = visits ? HOLDING[status] ?? "owner" : callers.has(id) ? "waiting" : "";
       element.dataset.state = state;
-      element.querySelector(".state").textContent = state;
-      if (lit.has(node.id)) element.setAttribute("aria-current", "true");
-      else element.removeAttribute("aria-current");
+      setText(element.querySelector(".state"), visits > 1 ? `${visits} ${state}` : state);
+      element.ariaCurrent = visits ? "true" : null;
     }
-    const taken = new Set(control.taken.map((ends) => ends.map((end) => this.#id(end)).join()));
-    for (const { source, target, both, line } of this.#links) {
-      line.classList.toggle("forth", taken.has(`${source},${target}`));
-      line.classList.toggle("back", both && taken.has(`${target},${source}`));
-      line.classList.toggle("near", lit.has(source) || (both && lit.has(target)));
+    this.lines.replaceChildren(...this.#links.flatMap((link) => this.#line(link, taken)));
+    this.lines.append(...this.lines.querySelectorAll(".forth, .back")); // On top, where lines overlap.
+    if (this.#lit !== lit[0]) {
+      this.#lit = lit[0];
+      this.#reveal();
     }
   }
 
-  /** A person has no position in an event, and is found by name. */
-  #id({ agent, path }) {
-    const key = JSON.stringify(path);
-    const fits = (node) => path ? JSON.stringify(node.path) === key : node.name === agent;
-    return this.nodes.find(fits)?.id;
+  #line({ source, target, kind, tool, both, path }, taken) {
+    const forth = taken.has(`${source},${target}`), back = both && taken.has(`${target},${source}`);
+    if (!path && !forth && !back) return [];
+    const d = path ?? between(this.places.get(source), this.places.get(target));
+    const line = svg("path.link", { d }, svg("title", tool ? `${kind}, by the tool ${tool}` : kind));
+    const classes = { both, forth, back, returns: RETURNING.includes(kind) };
+    for (const [name, on] of Object.entries(classes)) line.classList.toggle(name, on);
+    return [line];
   }
-}
 
-function rowsOf(nodes, edges, entry) {
-  const left = new Set(nodes.map((node) => node.id));
-  const rows = [];
-  for (let layer = [entry]; layer.length; ) {
-    for (const id of layer) left.delete(id);
-    for (let i = 0; i < layer.length; i += PER_ROW) rows.push(layer.slice(i, i + PER_ROW));
-    const from = new Set(layer);
-    const next = edges.filter((edge) => from.has(edge.source) && left.has(edge.target));
-    layer = [...(next.length ? new Set(next.map((edge) => edge.target)) : left)];
+  /** Scroll the lit box to the middle, unless it is in view. */
+  #reveal() {
+    const lit = this.#boxes.get(this.#lit)?.getBoundingClientRect(), pane = this.element.getBoundingClientRect();
+    if (!lit) return;
+    const offset = (start, end) => (lit[start] < pane[start] || lit[end] > pane[end] ? (lit[start] + lit[end] - pane[start] - pane[end]) / 2 : 0);
+    this.element.scrollBy(offset("left", "right"), offset("top", "bottom"));
   }
-  return rows;
 }
 
 /** Edges, with each opposite pair of one kind as a single link that has two heads. */
@@ -91,38 +98,31 @@ function linksOf(edges) {
   return [...links.values()];
 }
 
-function curve(a, b) {
-  const side = a.width / 2 + 2, end = HEIGHT / 2 + 2, right = Math.sign(b.x - a.x);
-  if (a === b) return `M${a.x + side} ${a.y - 10}c30 -12 30 32 0 20`;
-  if (a.y === b.y && Math.abs(a.across - b.across) === 1) {
-    return `M${a.x + right * side} ${a.y}H${b.x - right * side}`;
+/** For each node, one link by which it is soonest reached from `entry`. */
+function shortestWaysIn(links, entry) {
+  const reached = new Set([entry]), ways = [];
+  for (const id of reached) {
+    for (const link of links) {
+      const next = link.source === id ? link.target : link.both && link.target === id ? link.source : id;
+      if (!reached.has(next)) ways.push(link);
+      reached.add(next);
+    }
   }
-  if (a.y === b.y) {
-    const low = a.y + end + ARC;
-    return `M${a.x} ${a.y + end}C${a.x + right * 20} ${low} ${b.x - right * 20} ${low} ${b.x} ${b.y + end}`;
-  }
-  const down = Math.sign(b.y - a.y);
-  if (!right && (down < 0 || b.y - a.y > ROW)) {
-    // Straight on would cross the boxes between, or lie on the link that came the other way.
-    const x = a.x + side;
-    return `M${x} ${a.y}C${x + 34} ${a.y} ${x + 34} ${b.y} ${x} ${b.y}`;
-  }
-  const x = a.x + right * a.width / 4, top = a.y + down * end, bottom = b.y - down * end;
-  return `M${x} ${top}C${x} ${top + down * 30} ${b.x} ${bottom - down * 34} ${b.x} ${bottom}`;
+  return ways;
 }
 
-function box(node, { x, y, width }, nodes) {
+function box(node, { x, y, width, height }, nodes) {
   const around = nodes.find((other) => other.id === node.parent);
   const tools = node.tools.length && plural(node.tools.length, "tool");
   const inner = around?.parent && `in ${around.pattern}`;
   const role = { human: "person", step: "step" }[node.kind] || node.pattern || inner || tools || "agent";
   const about = [node.name, node.description, tools && `Tools: ${node.tools.join(", ")}`];
-  const frame = { x: x - width / 2, y: y - HEIGHT / 2, width, height: HEIGHT };
+  const frame = { x: x - width / 2, y: y - height / 2, width, height };
   return svg(`g.node.${node.kind}`, { role: "listitem" },
     svg("title", about.filter(Boolean).join("\n")),
-    svg("rect", { ...frame, rx: 10 }),
+    svg("rect", { ...frame, rx: 8 }),
     svg("foreignObject", frame,
-      h("div.label", h("bdi.name", node.name), h("small", h("span.role", role), h("span.state")))));
+      h("div.label", h("bdi.name", node.name.split(/(?<=_)/).map((part) => [part, h("wbr")])), h("small", h("span.role", role), h("span.state")))));
 }
 
 function arrowhead(id) {
@@ -131,10 +131,12 @@ function arrowhead(id) {
     svg("path", { d: "M0 0 8 4 0 8z" }));
 }
 
-function legend(edges) {
+function legend(edges, undrawn) {
   const returns = edges.map((edge) => RETURNING.includes(edge.kind));
-  return h("p.legend",
+  return [
     returns.includes(false) && h("span", "transfer"),
     returns.includes(true) && h("span.returns", "transfer and return"),
-    edges.length > 0 && h("span.taken", "taken this turn"));
+    edges.length > 0 && h("span.taken", "taken this turn"),
+    undrawn > 0 && h("i", `${plural(undrawn, "more link")}, drawn when taken`),
+  ].filter(Boolean);
 }

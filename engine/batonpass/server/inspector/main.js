@@ -1,15 +1,15 @@
-// Signs in, opens the conversation that the address names, and wires up the controls.
+// Signs in, and opens the conversation that the address names.
 
-import { DENIED, get, hasToken, session, setToken } from "./api.js";
-import { Conversation } from "./conversation.js";
-import { $, h } from "./dom.js";
+import { DENIED, hasToken, session, setToken } from "./api.js";
+import { changes, conversationFor, conversations, newId, restoreConversations } from "./conversation.js";
+import { $, h, showText } from "./dom.js";
 import { Graph } from "./graph.js";
-import { List } from "./list.js";
+import { addressOf, List } from "./list.js";
 import { setUpShell, showPane } from "./shell.js";
+import { loadTeam } from "./team.js";
+import { View } from "./view.js";
 
-const YOUR_NAME = "batonpass-name";
-
-let team, graph, list, conversation;
+let team, graph, list, view;
 
 async function navigate() {
   const address = new URLSearchParams(location.hash.slice(1));
@@ -19,101 +19,66 @@ async function navigate() {
     team = null;
   }
   if (!team && !(await signIn())) return;
-  const id = address.get("conversation") ?? newId();
-  history.replaceState(null, "", `#${new URLSearchParams({ conversation: id })}`);
-  conversation?.close();
-  conversation = new Conversation(id, team, graph, () => list.refresh());
-  list.select(id);
+  view?.close();
+  const isNew = !address.get("conversation");
+  const conversation = conversationFor(isNew ? newId() : address.get("conversation"));
+  if (isNew) conversation.update({ origin: "new" });
+  history.replaceState(null, "", addressOf(conversation.id));
+  view = new View(conversation, team, graph, () => list.refresh());
+  list.select(conversation.id);
+  showTroubleElsewhere();
   showPane("chat");
-  if (!address.has("conversation")) $("text").focus();
-}
-
-function newId() {
-  const bytes = crypto.getRandomValues(new Uint8Array(8));
-  return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
+  if (isNew) $("text").focus();
 }
 
 async function signIn() {
   if (!hasToken()) return askForToken("");
   try {
-    team = await get("team");
+    team = await loadTeam();
   } catch (error) {
     return askForToken(error.message);
   }
   $("sign-in").hidden = true;
-  $("app").hidden = false;
+  $("app").hidden = $("signed-in").hidden = false;
   $("team-name").textContent = team.name;
   $("pattern").textContent = team.graph.nodes[0].pattern ?? "";
   document.title = `${team.name} · batonpass`;
   $("give-to").replaceChildren(h("option", { value: "" }, "Whoever would have been owner"),
     ...team.owners.map((name) => h("option", { value: name }, name)));
-  graph = new Graph($("graph"), team.graph);
+  graph = new Graph($("graph"), team);
   list ??= new List();
+  restoreConversations();
   return true;
 }
 
 function askForToken(problem) {
   team = null;
-  conversation?.close();
-  $("app").hidden = $("offline").hidden = true;
+  view?.close();
+  $("app").hidden = $("signed-in").hidden = $("offline").hidden = true;
   $("sign-in").hidden = false;
-  $("sign-in-error").hidden = !problem;
-  $("sign-in-error").textContent = problem;
+  showText($("sign-in-error"), problem);
   $("token").focus();
   return false;
 }
 
-function onSubmit(form, handle) {
-  form.addEventListener("submit", (event) => {
-    event.preventDefault();
-    form.closest("dialog")?.close();
-    handle();
-  });
+/** An operator who has moved on must still learn that something did not arrive. */
+function showTroubleElsewhere() {
+  const inTrouble = ({ error, outbox }) => error || outbox.items.some((item) => item.problem);
+  const other = conversations().find((other) => other !== view?.conversation && inTrouble(other));
+  $("elsewhere").hidden = !other;
+  if (other) $("elsewhere").href = addressOf(other.id);
 }
 
-onSubmit($("sign-in"), () => {
+$("sign-in").addEventListener("submit", () => {
   setToken($("token").value);
   $("token").value = "";
   navigate();
 });
-
-onSubmit($("composer"), async () => {
-  const text = $("text").value;
-  if (!text.trim()) return;
-  $("text").value = "";
-  const accepted = await conversation.send({ type: conversation.replying ? "human_reply" : "send", text });
-  if (!accepted) $("text").value ||= text;
-});
-
-onSubmit($("take-over-dialog").firstElementChild, () => {
-  localStorage.setItem(YOUR_NAME, $("your-name").value);
-  $("as-person").checked = true;
-  $("text").focus();
-  conversation.send({ type: "take_over", by: $("your-name").value.trim() });
-});
-
-onSubmit($("give-back-dialog").firstElementChild, () => {
-  $("text").focus();
-  conversation.send({ type: "give_back", to: $("give-to").value || null });
-});
-
-$("text").addEventListener("keydown", (event) => {
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-  event.preventDefault();
-  $("composer").requestSubmit();
-});
-$("take-over").addEventListener("click", () => {
-  $("your-name").value = localStorage.getItem(YOUR_NAME) ?? "operator";
-  $("take-over-dialog").showModal();
-  $("your-name").select();
-});
-$("give-back").addEventListener("click", () => $("give-back-dialog").showModal());
-$("resume").addEventListener("click", () => conversation.send({ type: "resume" }));
-$("stop").addEventListener("click", () => conversation.stop());
-$("voice").addEventListener("change", () => conversation.show());
 $("new").addEventListener("click", () => (location.hash = "new"));
 $("conversations").addEventListener("click", () => showPane("chat"));
-session.addEventListener("denied", () => askForToken(DENIED));
+$("dismiss").addEventListener("click", () => view.conversation.update({ error: null }));
+session.addEventListener("denied", () => team && askForToken(DENIED));
+changes.addEventListener("change", showTroubleElsewhere);
 addEventListener("hashchange", navigate);
 
 setUpShell();

@@ -1,6 +1,6 @@
 // What surrounds a conversation: the theme, the tabs, the panes of a narrow window, and dialogs.
 
-import { $ } from "./dom.js";
+import { $, arrowKeys } from "./dom.js";
 
 const THEME = "batonpass-theme";
 const systemDark = matchMedia("(prefers-color-scheme: dark)");
@@ -9,7 +9,6 @@ const all = (selector) => [...document.querySelectorAll(selector)];
 export function showPane(pane) {
   document.body.dataset.pane = pane;
   for (const button of all("[data-show]")) button.setAttribute("aria-pressed", button.dataset.show === pane);
-  for (const id of ["messages", "timeline"]) $(id).scrollTop = $(id).scrollHeight;
 }
 
 export function setUpShell() {
@@ -21,7 +20,20 @@ export function setUpShell() {
   });
   for (const button of all("[data-show]")) button.addEventListener("click", () => showPane(button.dataset.show));
   for (const button of all("[data-close]")) button.addEventListener("click", () => button.closest("dialog").close());
+  addEventListener("submit", (event) => event.preventDefault());
+  addEventListener("click", ignoreSecondClick, { capture: true });
+  $("enlarge").addEventListener("click", () => {
+    $("enlarge").setAttribute("aria-pressed", $("enlarge").getAttribute("aria-pressed") !== "true");
+  });
+  arrowKeys($("timeline"), "button.line, summary");
   const tabs = all("[role=tab]");
+  for (const button of all("[data-skip]")) {
+    button.addEventListener("click", () => {
+      showPane(button.dataset.pane);
+      if (button.dataset.skip === "timeline") selectTab(tabs, $("timeline-tab"));
+      $(button.dataset.skip).focus();
+    });
+  }
   tabs.forEach((tab, index) => {
     tab.addEventListener("click", () => selectTab(tabs, tab));
     tab.addEventListener("keydown", ({ key }) => {
@@ -29,6 +41,13 @@ export function setUpShell() {
       if (step) selectTab(tabs, tabs.at((index + step) % tabs.length));
     });
   });
+}
+
+/** By a double click's second half, another command's button may have moved under the pointer. */
+function ignoreSecondClick(event) {
+  if (event.detail < 2 || !event.target.closest(".chat button, dialog button")) return;
+  event.preventDefault();
+  event.stopPropagation();
 }
 
 const theme = () => localStorage.getItem(THEME) ?? (systemDark.matches ? "dark" : "light");

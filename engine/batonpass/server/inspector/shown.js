@@ -1,8 +1,12 @@
 // The dialog for one model call: what the agent was shown, and what it answered.
 
 import { get, route } from "./api.js";
+import { longText } from "./content.js";
 import { $, h } from "./dom.js";
-import { json, name, plural } from "./words.js";
+import { json } from "./json.js";
+import { name, plural } from "./words.js";
+
+const LATEST = 4; // how many of a long request's last messages are unfolded
 
 const REBUILT =
   "This request is no longer in this server's memory, so it is rebuilt from the log with the team as it " +
@@ -21,20 +25,32 @@ export async function openCall(conversation, called, ended) {
     $("shown-source").className = `pill ${rebuilt ? "warn" : "good"}`;
     $("shown-source").textContent = rebuilt ? "Rebuilt from the log" : "As sent";
     body.replaceWith(h("div",
+      ended && [h("h3", source(ended)), answer(ended)],
       rebuilt && h("p.caution", REBUILT),
-      h("h3", plural(messages.length, "message")), messages.map(message),
-      h("h3", plural(tools.length, "tool")), tools.map(tool),
-      ended && [h("h3", "The answer, from ", h("bdi", ended.model || "the model")), answer(ended)]));
+      h("h3", plural(messages.length, "message")), folded(messages),
+      h("h3", plural(tools.length, "tool")), tools.map(tool)));
   } catch (error) {
     body.replaceChildren(h("p.error", error.message));
   }
 }
 
+function source({ hook, model }) {
+  if (hook === "wrote") return "The answer, from a hook. The model was not asked";
+  return ["The answer, from ", h("bdi", model || "the model"), hook && ", as a hook changed it"];
+}
+
+function folded(messages) {
+  const [first, ...rest] = messages, earlier = rest.slice(0, -LATEST);
+  if (earlier.length < 2) return messages.map(message);
+  const fold = h("details.shown-tool", h("summary", plural(earlier.length, "earlier message")), earlier.map(message));
+  return [message(first), fold, rest.slice(-LATEST).map(message)];
+}
+
 function message({ role, text, calls = [], attachments = [] }) {
   return h("div.shown-message", { "data-role": role }, h("span.role", role),
     h("div",
-      text && h("p", { dir: "auto" }, text),
-      calls.map((call) => h("pre", `${call.name}(${call.arguments})`)),
+      text && h("p", { dir: "auto" }, longText(text)),
+      calls.map((call) => h("pre", longText(`${call.name}(${call.arguments})`))),
       attachments.map((file) => h("span.file", `${file.name} (${file.media_type})`))));
 }
 
@@ -42,8 +58,8 @@ function tool({ name, description, parameters }) {
   return h("details.shown-tool", h("summary", h("code", name)), h("p", description), h("pre", json(parameters)));
 }
 
-function answer({ error, text, calls = [] }) {
+function answer({ error, problem, text, calls = [] }) {
   if (error) return h("p.error", error);
   const written = calls.map((call) => ({ name: call.name, arguments: call.raw ?? JSON.stringify(call.arguments) }));
-  return message({ role: "assistant", text, calls: written });
+  return [message({ role: "assistant", text, calls: written }), problem && h("p.error", problem)];
 }

@@ -3,51 +3,68 @@
 import { h } from "./dom.js";
 import { count, name, plural } from "./words.js";
 
-const blank = () => ({ calls: 0, reported: 0, input: null, output: null, cost: null });
-const tokens = (n) => (n === null ? "–" : count(n));
-const money = (n) => (n === null ? "–" : n.toFixed(4));
+const SMALL = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
+
+const blank = () => ({ calls: 0, reported: 0, priced: 0, input: 0, output: 0, cached: 0, cache_write: 0, reasoning: 0, cost: 0 });
+
+/** With a call that has no cost, the sum is only a lower bound. */
+function money({ cost, priced, calls }) {
+  if (!priced) return "–";
+  return `${priced < calls ? "≥ " : ""}${cost > 0 && cost < 0.01 ? SMALL.format(cost) : cost.toFixed(4)}`;
+}
 
 export class Usage {
   #total = blank();
   #agents = new Map();
+  #unpriced = new Map(); // by model, how many of its calls have tokens and no cost
   #transfers = 0;
   #tools = 0;
+  #stale = true;
 
   constructor(element) {
     this.element = element;
   }
 
-  add(event) {
-    this.#transfers += event.type === "transferred";
-    this.#tools += event.type === "tool_started";
-    if (event.type !== "model_called" && !event.usage) return;
-    if (!this.#agents.has(event.agent)) this.#agents.set(event.agent, blank());
-    for (const sum of [this.#total, this.#agents.get(event.agent)]) {
-      sum.calls += event.type === "model_called";
-      if (!event.usage) continue;
-      sum.reported += 1;
-      sum.input += event.usage.input;
-      sum.output += event.usage.output;
-      if (event.cost !== null) sum.cost += event.cost;
+  add({ type, agent, model, usage, cost, hook }) {
+    this.#transfers += type === "transferred";
+    this.#tools += type === "tool_started";
+    this.#stale = true;
+    if (type !== "model_called" && !usage) return;
+    if (!this.#agents.has(agent)) this.#agents.set(agent, blank());
+    if (usage && cost === null) this.#unpriced.set(model, (this.#unpriced.get(model) ?? 0) + 1);
+    for (const sum of [this.#total, this.#agents.get(agent)]) {
+      if (!usage) sum.calls += 1;
+      else if (hook === "wrote") sum.calls -= 1; // No model was asked after all.
+      else {
+        sum.reported += 1;
+        sum.priced += cost !== null;
+        sum.cost += cost;
+        for (const kind of ["input", "output", "cached", "cache_write", "reasoning"]) sum[kind] += usage[kind];
+      }
     }
   }
 
   show() {
-    const total = this.#total;
-    const tile = (label, value) => h("div", h("dt", label), h("dd", value));
+    if (!this.#stale) return;
+    this.#stale = false;
+    const total = this.#total, unreported = total.calls - total.reported;
+    const columns = Object.entries({ input: "Tokens in", ...(total.cached && { cached: "Cached" }), output: "Out" });
     const cells = (sum) =>
-      [count(sum.calls), tokens(sum.input), tokens(sum.output), money(sum.cost)].map((text) => h("td", text));
-    const unreported = total.calls - total.reported;
+      [count(sum.calls), ...columns.map(([kind]) => (sum.reported ? count(sum[kind]) : "–")), money(sum)].map((text) => h("td", text));
+    const headings = ["Agent", "Calls", ...columns.map(([, label]) => label), "Cost"];
+    const tile = (label, value) => h("div", h("dt", label), h("dd", count(value)));
     this.element.replaceChildren(h("div",
-      h("dl.tiles",
-        tile("Model calls", count(total.calls)),
-        tile("Tool calls", count(this.#tools)),
-        tile("Transfers", count(this.#transfers))),
+      h("dl.tiles", tile("Model calls", total.calls), tile("Tool calls", this.#tools), tile("Transfers", this.#transfers)),
       h("table",
-        h("thead", h("tr", ["Agent", "Calls", "Tokens in", "Out", "Cost"].map((text) => h("th", { scope: "col" }, text)))),
+        h("thead", h("tr", headings.map((text) => h("th", { scope: "col" }, text)))),
         h("tbody", [...this.#agents].map(([agent, sum]) => h("tr", h("th", { scope: "row" }, name(agent)), cells(sum)))),
         h("tfoot", h("tr", h("th", { scope: "row" }, "Total"), cells(total)))),
+      [...this.#unpriced].map(([model, calls]) =>
+        h("p.caution", `The cost leaves out ${plural(calls, "call")} to `, name(model), ", which has no price.")),
+      total.reported > 0 && !total.priced && h("p.muted", "Cost needs prices= on the Runner."),
       unreported > 0 && h("p.muted", `The totals leave out ${plural(unreported, "call")} that reported no tokens.`),
-      total.reported > 0 && total.cost === null && h("p.muted", "Cost needs prices= on the Runner.")));
+      total.cached > 0 && h("p.muted", "Cached tokens are part of the tokens in."),
+      total.cache_write > 0 && h("p.muted", `Of the tokens in, ${count(total.cache_write)} were written to the cache.`),
+      total.reasoning > 0 && h("p.muted", `Of the tokens out, ${count(total.reasoning)} were reasoning.`)));
   }
 }

@@ -12,6 +12,14 @@ const STATUSES = {
   stopped: ["Stopped", "bad"],
   cancelled: ["Cancelled", "plain"],
   failed: ["Failed", "bad"],
+  crashed: ["Crashed", "bad"],
+  expired: ["Expired", "bad"],
+  outdated: ["Outdated", "bad"],
+  damaged: ["Damaged", "bad"],
+  deleted: ["Deleted", "bad"],
+  missing: ["Not found", "bad"],
+  loading: ["Loading…", "plain"],
+  new: ["New", "plain"],
 };
 
 const MOVES = {
@@ -25,7 +33,16 @@ const MOVES = {
   reset: "was replaced by",
 };
 
-export const statusWords = (status) => STATUSES[status] ?? ["New", "plain"];
+export const statusWords = (status) => STATUSES[status] ?? [status, "plain"];
+
+/** The stored statuses whose label holds `text`. */
+export function statusesCalled(text) {
+  const stored = { external: "paused", expired: "paused" };
+  const named = Object.keys(STATUSES).filter((status) => STATUSES[status][0].toLowerCase().includes(text.toLowerCase()));
+  return [...new Set(named.map((status) => stored[status] ?? status))];
+}
+
+export const hasExpired = ({ expires }, now) => expires !== null && expires <= now;
 
 /** Whether a stream gives `event` and no store keeps it. */
 export const isLive = ({ type }) => ["text_delta", "reasoning_delta", "tool_progress"].includes(type);
@@ -49,9 +66,13 @@ export function move({ type, kind, source, target }) {
   return [name(source), ` ${type === "returned" ? "returned to" : MOVES[kind]} `, name(target)];
 }
 
-export const count = (n) => n.toLocaleString("en");
+// Making a format costs far more than using one, and a long log needs thousands of them.
+const COUNT = new Intl.NumberFormat("en");
+const TIME = new Intl.DateTimeFormat([], { hour: "2-digit", minute: "2-digit" });
+const DATE = new Intl.DateTimeFormat([], { dateStyle: "medium" });
+
+export const count = (n) => COUNT.format(n);
 export const plural = (n, word) => `${count(n)} ${word}${n === 1 ? "" : "s"}`;
-export const json = (value) => JSON.stringify(value, null, 2);
 
 export function duration(seconds) {
   return seconds < 1 ? `${Math.round(seconds * 1000)} ms` : `${seconds.toFixed(1)} s`;
@@ -59,7 +80,5 @@ export function duration(seconds) {
 
 export function when(at) {
   const date = new Date(at * 1000);
-  return date.toDateString() === new Date().toDateString()
-    ? date.toLocaleTimeString([], { hour: "2-digit", minute: "2-digit" })
-    : date.toLocaleDateString([], { dateStyle: "medium" });
+  return (date.toDateString() === new Date().toDateString() ? TIME : DATE).format(date);
 }

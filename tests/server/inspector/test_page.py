@@ -1,64 +1,14 @@
 import re
-import shutil
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from batonpass import Agent, FunctionModel, Price, Reply, Runner, Tokens, say, transfer
 from batonpass_patterns import Parallel, Supervisor
+from tests.server.inspector.driving import MARKUP, button, enter, lit, tab_to, write
 from tests.server.serving import AS_OPERATOR, OPERATOR, Desk, command, listing, send, serving
 from tests.support.travel import travel
-
-MARKUP = "<script>window.ran=1</script><img src=x onerror=window.ran=1>"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
-
-
-@pytest.fixture
-def page(browser):
-    with browser.new_context(viewport={"width": 1300, "height": 800}) as context:
-        page, errors = context.new_page(), []
-        page.on("pageerror", lambda error: errors.append(error))
-        yield page
-        assert errors == []
-
-
-def enter(page, http, path="/"):
-    page.goto(f"{http.base_url.join(path)}#token={OPERATOR}")
-    expect(page.get_by_role("textbox", name="Message")).to_be_focused()
-
-
-def write(page, text):
-    page.get_by_role("textbox", name="Message").fill(text)
-    page.keyboard.press("Enter")
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def lit(page, state):
-    return page.locator(f".node[data-state={state}] .name")
-
-
-def tab_to(page, target, key="Tab"):
-    expect(target).to_be_visible()
-    for _ in range(40):
-        if target.evaluate("element => element === document.activeElement"):
-            return
-        page.keyboard.press(key)
-    raise AssertionError("The keyboard does not reach it.")
 
 
 def test_an_operator_chats_watches_a_transfer_approves_takes_over_and_gives_back(page, http, desk):

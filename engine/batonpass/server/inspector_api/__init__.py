@@ -1,0 +1,1 @@
+"""The routes that only the inspector's page uses. They are the operator's, and change with it."""

@@ -1,0 +1,182 @@
+"""Data, branches, files, rules, edits and external tools."""
+
+from typing import Literal
+
+from playwright.sync_api import expect
+from pydantic import BaseModel
+
+from batonpass import Agent, Attachment, FunctionModel, Limits, Runner, ToolContext, call, say, tool
+from batonpass_patterns import Map
+from tests.server.inspector.driving import MARKUP, button, status_is, switch, visit, write
+from tests.server.serving import send, serving
+from tests.support.travel import travel
+
+LONG_NUMBER = 2**63 - 1
+
+
+def calling(*tools, **arguments):
+    """A runner whose agent makes one call, and then repeats its result."""
+
+    def respond(request):
+        last = request.messages[-1]
+        return say(last.text) if last.role == "tool" else call(request.user_text, **arguments)
+
+    return Runner(Agent("desk", tools=tools), model=FunctionModel(respond))
+
+
+def test_data_its_changes_a_tools_file_and_the_rule_behind_a_pause_are_shown(page):
+    with serving(travel()) as http:
+        send(http, "c", "fares", data={"seat": "9B"})
+        send(http, "c", "ticket")
+        send(http, "c", "pay a lot")
+        visit(page, http, "c")
+        with page.expect_download() as download:
+            page.get_by_role("link", name="ticket.pdf").click()
+        assert download.value.path().read_bytes() == b"ticket"
+        expect(page.locator(".approval")).to_contain_text("It breaks total_at_most(")
+        button(page, "Approve").click()
+        page.get_by_role("tab", name="Data").click()
+        expect(page.locator("#data dl")).to_contain_text('seat"9B"spent900notes[ "Oslo", "Rome" ]')
+        expect(page.locator("#data li")).to_contain_text(
+            ['set with the messageseat null → "9B"', "step quotenotes", "called payspent 0 → 900"]
+        )
+
+
+def test_arguments_are_edited_exactly_and_a_refused_edit_can_be_put_right(page):
+    @tool(approval=True)
+    def pay(account: int, amount: int, note: str, urgent: bool = False) -> str:
+        """Pay."""
+        return f"{account} {amount} {note} {urgent}"
+
+    with serving(calling(pay, account=LONG_NUMBER, amount=900, note="rent")) as http:
+        for id in ("a", "b"):
+            send(http, id, "pay")
+        visit(page, http, "a")
+        button(page, "Edit arguments").click()
+        expect(page.get_by_label("account")).to_have_value(str(LONG_NUMBER))
+        page.get_by_label("account").fill(str(LONG_NUMBER - 1))
+        page.get_by_label("note").fill("42")
+        page.get_by_label("urgent").select_option("true")
+        switch(page, "b")
+        expect(page.get_by_label("note")).to_be_hidden()
+        switch(page, "a")
+        for amount, problem in [("lots", "must be a whole number"), ("1.5", "Bad arguments")]:
+            page.get_by_label("amount").fill(amount)
+            button(page, "Approve").click()
+            expect(page.get_by_role("alert")).to_contain_text(problem)
+        page.get_by_label("amount").fill("90")
+        button(page, "Approve").click()
+        expect(page.locator(".message.agent .text")).to_contain_text(
+            f"{LONG_NUMBER - 1} 90 42 True"
+        )
+
+
+def test_an_external_tool_is_answered_in_a_form_made_from_its_return_type(page):
+    class Parcel(BaseModel):
+        kilos: float
+        size: Literal["small", "large"]
+        label: str
+        fragile: bool = False
+        remark: str | None = None
+
+    @tool(external=True)
+    def weigh() -> Parcel:
+        """Ask the scales."""
+
+    @tool(external=True)
+    def postcode() -> str:
+        """Ask for the postcode."""
+
+    with serving(calling(weigh, postcode)) as http:
+        visit(page, http, "c")
+        write(page, "weigh")
+        button(page, "Answer").click()
+        expect(page.get_by_role("alert")).to_have_text("kilos needs a value.")
+        page.get_by_label("kilos").fill("2.5")
+        page.get_by_label("size").select_option("large")
+        page.get_by_label("label").fill("007")
+        button(page, "Answer").click()
+        expect(page.locator(".message.agent .text")).to_have_text(
+            '{"kilos":2.5,"size":"large","label":"007","fragile":false,"remark":null}'
+        )
+        write(page, "postcode")
+        page.get_by_label("Result").fill("10115")
+        button(page, "Answer").click()
+        expect(page.locator(".message.agent .text").last).to_have_text("10115")
+
+
+def test_a_map_shows_its_progress_and_each_branch_across_a_pause(page):
+    def items() -> list[str]:
+        """List the items."""
+        return [f"item {n}" for n in range(50)]
+
+    @tool(approval=lambda name: name == "item 30")
+    def price(name: str) -> str:
+        """Price an item."""
+        return "9"
+
+    def respond(request):
+        if request.task == "item 7":
+            raise RuntimeError("no capacity")
+        return say("9") if request.messages[-1].role == "tool" else call("price", name=request.task)
+
+    team = Map(items, Agent("pricer", tools=[price]), name="prices")
+    limits = Limits(model_calls=200, transfers=200, tool_calls=200)
+    with serving(Runner(team, model=FunctionModel(respond), limits=limits)) as http:
+        send(http, "c", "go")
+        visit(page, http, "c")
+        expect(page.locator(".move .meter")).to_have_text("48 of 50 done, 1 with no result")
+        expect(page.locator(".approval")).to_contain_text("In branch 31 of prices: item 30")
+        branches = page.locator("#timeline .branch > details > summary")
+        expect(branches).to_have_count(50)
+        expect(branches.nth(7)).to_have_text("8. pricer item 7failed")
+        expect(branches.nth(30)).to_have_text("31. pricer item 30paused")
+        button(page, "Approve").click()
+        expect(page.locator(".move .meter")).to_have_text("49 of 50 done, 1 with no result")
+        expect(branches.last).to_have_text("31. pricer item 30ok")
+
+
+def test_markup_stays_text_in_data_items_files_forms_errors_and_names(new_page):
+    class Notes(BaseModel):
+        note: str = ""
+
+    def items(ctx: ToolContext) -> list[str]:
+        """List the items."""
+        ctx.set(note=MARKUP)
+        return [MARKUP]
+
+    def file() -> Attachment:
+        """Make a file."""
+        return Attachment.from_bytes(MARKUP.encode(), "text/html", MARKUP)
+
+    def link() -> Attachment:
+        """Point at a file."""
+        return Attachment(url="http://127.0.0.1/elsewhere.png", media_type="image/png")
+
+    def fail() -> str:
+        """Fail."""
+        raise ValueError(MARKUP)
+
+    @tool(external=True)
+    def choose(hint: str) -> Literal[MARKUP, "other"]:
+        """Choose."""
+
+    def respond(request):
+        if any(message.role == "tool" for message in request.messages):
+            return say("Done.")
+        return call("file") + call("link") + call("fail") + call("choose", hint=MARKUP)
+
+    team = Map(items, Agent("worker", tools=[file, link, fail, choose]), name=MARKUP)
+    page = new_page(bypass_csp=True)
+    with serving(Runner(team, model=FunctionModel(respond), data=Notes)) as http:
+        send(http, "c", "go")
+        visit(page, http, "c", MARKUP)
+        page.get_by_label("Result").select_option(MARKUP)
+        button(page, "Answer").click()
+        status_is(page, "Replied")
+        expect(page.locator(".approval")).to_contain_text(f"Decided by {MARKUP}")
+        for part in ("#data dl", ".bad > .why", "a.file", ".branch summary", ".move:has(.meter)"):
+            expect(page.locator(part).first).to_contain_text(MARKUP)
+        assert page.locator("a.file").get_attribute("href").startswith("data:application/octet")
+        assert page.evaluate("window.ran") is None
+        assert page.locator("body script, #app img").count() == 0
