@@ -204,7 +204,8 @@ def parts(module: str) -> list[Entry]:
     bases = [base for kind in classes for base in (kind, *kind.mro())]
     fields = [field for base in bases for field in base.attributes.values()]
     annotations = [field.annotation for field in fields if is_public(field) and is_field(field)]
-    found = {t.name: t for annotation in annotations for t in named_in(annotation) if t.is_class}
+    named = [thing for annotation in annotations for thing in named_in(annotation)]
+    found = {t.name: t for t in named if t.is_class and t.path.startswith("batonpass.core.")}
     return [entry(name, found[name]) for name in sorted(found)]
 
 
