@@ -1,6 +1,7 @@
 """Handoff: a transfer changes the owner, who replies and keeps the conversation."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 
 from batonpass import Pattern, Replace, Teammate
 
@@ -22,8 +23,9 @@ class Handoff(Pattern):
         description: str | None = None,
     ) -> None:
         super().__init__(members, lead=lead, name=name, description=description)
+        self._peers = list(self.members)
         if edges is None:
-            edges = {peer: [m for m in self.members if m != peer] for peer in self.members}
+            return
         self.edges = {}
         for source, targets in edges.items():
             self.require("edges", source)
@@ -32,8 +34,20 @@ class Handoff(Pattern):
             if source in names:
                 self.refuse(f"edges lets {source!r} transfer to itself. Remove that edge.")
 
+    @cached_property
+    def edges(self) -> dict[str, list[str]]:
+        """Each sender's targets. When all reach all, they are listed only if this is read."""
+        return {peer: self._others(peer) for peer in self._peers}
+
     def transfers(self, member: str) -> Sequence[Replace]:
-        return [Replace(target, "handoff") for target in self.edges.get(member, ())]
+        targets = self.edges.get(member, ()) if "edges" in vars(self) else self._others(member)
+        return [Replace(target, "handoff") for target in targets]
+
+    def _others(self, member: str) -> list[str]:
+        return [peer for peer in self._peers if peer != member] if member in self._peers else []
+
+    def _connects_all(self) -> bool:
+        return type(self) is Handoff and "edges" not in vars(self)
 
     def leads(self, member: str) -> bool:
         return True

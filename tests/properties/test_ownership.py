@@ -6,7 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import batonpass as bp
+from batonpass.core.machine.decide import decide
 from batonpass.core.machine.fold import apply, initial
+from batonpass.runtime import turn
 from batonpass.runtime.runner import player_of
 from batonpass.testing import audit
 from tests.properties.features import FEATURES, features_of
@@ -66,6 +68,26 @@ def test_invariants_hold_in_conversations_that_use_every_feature():
         parts = random_team(Random(seed)), bp.Limits(), seed, ["?"]
         seen.update(anyio.run(converse, parts))
     assert [feature for feature in FEATURES if not seen[feature]] == []
+
+
+def test_reports_that_come_together_lead_to_the_events_of_separate_decisions(monkeypatch):
+    sizes = Counter()
+
+    def compared(team, state, input, *rest):
+        together = decide(team, state, input, *rest)
+        if isinstance(input, list):
+            sizes[len(input)] += 1
+            events = []
+            for report in input:
+                new, state, _ = decide(team, state, report, *rest)
+                events += new
+            assert (together.events, together.state) == (events, state)
+        return together
+
+    monkeypatch.setattr(turn, "decide", compared)
+    for seed in range(SCALE):
+        anyio.run(converse, (random_team(Random(seed)), bp.Limits(), seed, ["?"]))
+    assert sizes[2] > 10 and sizes[3] > 10
 
 
 @given(worlds)

@@ -1,6 +1,5 @@
 """The one loop: decide, append, apply, perform the effects, and feed their results back."""
 
-import math
 import time
 from collections.abc import Awaitable
 from contextlib import AsyncExitStack
@@ -37,6 +36,7 @@ class Turn:
         self._store = store
         self._lease = lease
         self._running: set[fx.Effect] = set()
+        self._reports: dict[fx.Effect, fx.EffectResult] = {}
         self._tasks: TaskGroup | None = None
         self._appending: Decision | None = None
 
@@ -71,12 +71,14 @@ class Turn:
                 await self._commit(await prepare(self._context, command), message_id)
                 while effects := pending(self._context.conversation.state):
                     await anyio.lowlevel.checkpoint_if_cancelled()
-                    await self._commit(await self._next_result(effects, stack))
+                    await self._commit(await self._next_reports(effects, stack))
         except BaseExceptionGroup as group:
             error = _sole(group)
             raise error from error.__cause__
 
-    async def _commit(self, input: fx.Input, message_id: str | None = None) -> None:
+    async def _commit(
+        self, input: fx.Input | list[fx.EffectResult], message_id: str | None = None
+    ) -> None:
         team, state = self._context.config.team, self._context.conversation.state
         decision = decide(team, state, input, time.time(), message_id, (), self._context.user)
         if self._context.starts and (not_begun := self._call_off(decision)):
@@ -123,29 +125,31 @@ class Turn:
         if conversation.state.status == "running" and conversation.state.seq > before:
             await self._commit(fx.Interrupted())
 
-    async def _next_result(
+    async def _next_reports(
         self, effects: list[fx.Effect], stack: AsyncExitStack
-    ) -> fx.EffectResult:
-        """Start what is newly due, and wait for the first result."""
+    ) -> list[fx.EffectResult]:
+        """Start what is newly due, wait for a report, and take all that have come by then."""
         if len(effects) == 1 and not self._running:
             # A task would cost more than the rest of the step together.
-            return await self._perform(effects[0])
+            return [await self._perform(effects[0])]
         if self._tasks is None:
-            send, receive = anyio.create_memory_object_stream[tuple[fx.Effect, fx.EffectResult]](
-                math.inf
-            )
-            self._send, self._receive = stack.enter_context(send), stack.enter_context(receive)
             self._tasks = await stack.enter_async_context(anyio.create_task_group())
         for effect in effects:
             if effect not in self._running:
                 self._running.add(effect)
-                self._tasks.start_soon(self._perform_and_send, effect)
-        effect, result = await self._receive.receive()
-        self._running.remove(effect)
-        return result
+                self._tasks.start_soon(self._perform_and_report, effect)
+        self._reported = anyio.Event()
+        if self._reports:
+            self._reported.set()
+        await self._reported.wait()
+        reports, self._reports = self._reports, {}
+        self._running.difference_update(reports)
+        return list(reports.values())
 
-    async def _perform_and_send(self, effect: fx.Effect) -> None:
-        self._send.send_nowait((effect, await self._perform(effect)))
+    async def _perform_and_report(self, effect: fx.Effect) -> None:
+        report = await self._perform(effect)
+        self._reports[effect] = report
+        self._reported.set()
 
     async def _perform(self, effect: fx.Effect) -> fx.EffectResult:
         turn, state = self._context, self._context.conversation.state

@@ -47,16 +47,18 @@ class Selection:
     def pick(self, entry: Entry) -> tuple[Message, ...]:
         raise NotImplementedError
 
-    def catch_up(self, entries: list[Entry]) -> None:
+    def catch_up(self, entries: list[Entry], unseen: Iterable[int]) -> None:
+        """Go through the entries at the indexes `unseen`."""
         if self.messages and not self.blocks:
             self.blocks.append(Block(entries[self.cursor - 1].seq, tuple(self.messages)))
-        for entry in entries[self.cursor :]:
+        for index in unseen:
+            entry = entries[index]
             if messages := self.pick(entry):
                 self.messages += messages
                 self.blocks.append(Block(entry.events[-1].seq, messages, entry))
                 if entry.from_user:
                     self.user_text = messages[0].text
-            self.cursor += 1
+            self.cursor = index + 1
 
 
 class SharedSelection(Selection):
@@ -74,8 +76,6 @@ class SharedSelection(Selection):
 
     def pick(self, entry: Entry) -> tuple[Message, ...]:
         name, policy, here, there = self.agent.name, self.agent.context, self.info, entry.info
-        if here.lanes and here.is_apart_from(there):
-            return ()
         if callable(policy) and not all(map(policy, entry.events)):
             return ()
         inside = there.scope is here.scope

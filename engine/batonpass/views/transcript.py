@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from batonpass.core.log import events as ev
 from batonpass.core.log.nesting import Delegations, delegations_after, will_return
@@ -16,6 +16,9 @@ from batonpass.core.log.records import Attachment
 from batonpass.core.machine.visits import no_answer
 from batonpass.core.messages import Message
 from batonpass.views import wording
+
+Lanes: TypeAlias = tuple[tuple[int, int], ...]
+"""Each parallel branch that a frame lies in: the `seq` of what forked, and of the branch."""
 
 
 class Occasion(NamedTuple):
@@ -46,8 +49,7 @@ class FrameInfo:
     """The isolated call that it lies in."""
     scope_start: int = 0
     """The index of that call's first entry."""
-    lanes: tuple[tuple[int, int], ...] = ()
-    """Each parallel branch that it lies in: the `seq` of what forked, and of the branch."""
+    lanes: Lanes = ()
 
     def is_apart_from(self, other: FrameInfo) -> bool:
         """Whether the two lie in parallel branches, which do not see one another."""

@@ -7,6 +7,7 @@ from batonpass.core.messages import Message
 from batonpass.core.team.agent import Agent
 from batonpass.core.team.context import Isolated, Packet, Summary, Window
 from batonpass.views import fitting, trimming, wording
+from batonpass.views.lanes import LaneIndex
 from batonpass.views.selection import Block, IsolatedSelection, Selection, SharedSelection, flatten
 from batonpass.views.transcript import FrameInfo, Transcript
 
@@ -15,6 +16,7 @@ class Views:
     def __init__(self) -> None:
         self._backlog: list[Event] = []
         self._transcript = Transcript()
+        self._lanes: LaneIndex | None = None
         self._lasting: dict[str, Selection] = {}
         self._passing: dict[object, Selection] = {}  # those of isolated and parallel visits
 
@@ -98,5 +100,9 @@ class Views:
         else:
             chosen = self._lasting.get(agent.name) or SharedSelection(agent, info)
             self._lasting[agent.name] = chosen
-        chosen.catch_up(transcript.entries)
+        unseen: Sequence[int] = range(chosen.cursor, len(transcript.entries))
+        if info.lanes:
+            self._lanes = self._lanes or LaneIndex(transcript.entries)
+            unseen = self._lanes.visible(info.lanes, chosen.cursor)
+        chosen.catch_up(transcript.entries, unseen)
         return chosen

@@ -50,6 +50,9 @@ Settling
 So a running turn, an approval that comes days later and a turn that crashed between any two
 events all go on through the same code.
 
+Results that are ready together come as one input. Each is recorded and settled before the next,
+so the events are those of separate decisions, and the state is copied and the log written once.
+
 Who is asked what
 -----------------
 

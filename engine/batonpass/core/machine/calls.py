@@ -21,14 +21,11 @@ ANSWERED = "Not made: a final tool in the same reply gave your answer."
 
 
 def settle_calls(draft: Draft, frame: Frame) -> None:
-    any_ready = False
     for open_call in list(frame.calls.values()):
-        if open_call.phase in READY:
-            any_ready = True
-            # A visit that runs out of its budget closes all its calls at once.
-            if open_call.call.id in frame.calls:
-                _settle_call(draft, frame, open_call)
-    if not any_ready or frame.id not in draft.state.frames or draft.limit:
+        # A visit that runs out of its budget closes all its calls at once.
+        if open_call.phase in READY and open_call.call.id in frame.calls:
+            _settle_call(draft, frame, open_call)
+    if frame.id not in draft.state.frames or draft.limit:
         return
     left = list(frame.calls.values())
     for open_call in left:
@@ -148,6 +145,7 @@ def _concurrent(draft: Draft, frame: Frame, open_call: OpenCall) -> bool:
 
 
 def _exclusive(draft: Draft, frame: Frame) -> bool:
-    """Whether a running delegation must have the frame to itself."""
+    """Whether a running delegation must have the frame to itself. Then it is the only one."""
     running = (open_call for open_call in frame.calls.values() if open_call.phase == "delegated")
-    return not all(_concurrent(draft, frame, open_call) for open_call in running)
+    first = next(running, None)
+    return first is not None and not _concurrent(draft, frame, first)

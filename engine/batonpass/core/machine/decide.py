@@ -29,7 +29,7 @@ class Decision(NamedTuple):
 def decide(
     team: CompiledTeam,
     state: State,
-    input: fx.Input,
+    input: fx.Input | list[fx.EffectResult],
     at: float,
     message_id: str | None = None,
     not_begun: Collection[str] = (),
@@ -37,22 +37,38 @@ def decide(
 ) -> Decision:
     """What `input` leads to at time `at`. Raises `CommandRefused` if it cannot be accepted.
 
+    A list of reports leads to just what they would one by one, so a proof covers it too.
     `not_begun` names calls that are stored as started, but whose functions will never be called.
     A conversation's first message binds it to `user`.
     """
     draft = Draft(team, state, at)
     draft.message_id, draft.not_begun = message_id, not_begun
+    first, others = (input[0], input[1:]) if isinstance(input, list) else (input, ())
+    _record(draft, first, user)
+    if team.data and not isinstance(first, fx.EffectResult):
+        _fail_if_data_misfits(draft)
+    draft.awake = set(draft.state.frames)
+    settle(draft)
+    for report in others:
+        if draft.state.status == "running":
+            _record(draft, report, user)
+            draft.awake.add(report.frame)
+            settle(draft)
+    return Decision(draft.events, draft.state, draft.cause)
+
+
+def _record(draft: Draft, input: fx.Input, user: str | None) -> None:
     match input:
         case fx.ModelAnswered():
             _model_answered(draft, input)
-        case fx.ToolReturned() if input.call in not_begun:
+        case fx.ToolReturned() if input.call in draft.not_begun:
             finish_tool(draft, fx.ToolReturned(input.frame, input.call, "error", NOT_BEGUN))
         case fx.ToolReturned():
             finish_tool(draft, input)
         case cmd.Send():
             commands.send(draft, input, user)
         case fx.ModelErred():
-            head, bill = draft.head(state.frames[input.frame]), input.bill
+            head, bill = draft.head(draft.state.frames[input.frame]), input.bill
             draft.add(
                 build(
                     ev.ModelFailed,
@@ -64,7 +80,7 @@ def decide(
                 )
             )
         case fx.SummaryWritten():
-            head, bill = draft.head(state.frames[input.frame]), input.bill
+            head, bill = draft.head(draft.state.frames[input.frame]), input.bill
             draft.add(
                 build(
                     ev.Summarised,
@@ -103,10 +119,6 @@ def decide(
             commands.close_crashed(draft, input.status, input.reason)
         case _:
             assert_never(input)
-    if team.data and not isinstance(input, fx.EffectResult):
-        _fail_if_data_misfits(draft)
-    settle(draft)
-    return Decision(draft.events, draft.state, draft.cause)
 
 
 def _model_answered(draft: Draft, answer: fx.ModelAnswered) -> None:

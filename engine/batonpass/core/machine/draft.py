@@ -33,8 +33,6 @@ class Head(TypedDict):
 
 
 class Draft:
-    __slots__ = ("at", "cause", "events", "limit", "message_id", "not_begun", "state", "team")
-
     def __init__(self, team: CompiledTeam, state: State, at: float) -> None:
         self.team = team
         self.state = state.copy()
@@ -43,6 +41,8 @@ class Draft:
         self.message_id: str | None = None
         """The caller's id for the turn, until an event carries it."""
         self.not_begun: Collection[str] = ()
+        self.awake: set[int] = set()
+        """The frames that may have something to do. The others wait for a report or a return."""
         self.limit: str | None = None
         """Why some frame cannot go on. The turn stops once nothing else is running."""
         self.cause: Exception | None = None
@@ -173,6 +173,7 @@ class Draft:
     def give_return(
         self, frame: Frame, status: ev.VisitStatus, text: str, author: str, plain_text: bool = False
     ) -> None:
+        self.awake.add(frame.parent)
         self.add(
             build(
                 ev.Returned,

@@ -97,11 +97,7 @@ class Interrupted:
     """The turn was cancelled, and nothing of it runs any more."""
 
 
-EffectResult: TypeAlias = (
-    ModelAnswered | ModelErred | SummaryWritten | ToolReturned | StepChecked | Interrupted
-)
-
-# The user's code has a say over three commands. The runtime asks it, and passes on one of these.
+EffectResult: TypeAlias = ModelAnswered | ModelErred | SummaryWritten | ToolReturned | StepChecked
 
 
 @dataclass(slots=True)
@@ -155,5 +151,6 @@ Input: TypeAlias = (
     | CallEdited
     | CallAnswered
     | GiveUp
+    | Interrupted
     | EffectResult
 )

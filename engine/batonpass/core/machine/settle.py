@@ -1,6 +1,7 @@
 """Moves every frame on until all that is left waits for a model, a tool or a person."""
 
 from collections.abc import Callable
+from operator import attrgetter
 
 from batonpass.core.errors import DataError
 from batonpass.core.log import events as ev
@@ -9,41 +10,48 @@ from batonpass.core.machine.calls import settle_calls
 from batonpass.core.machine.draft import Draft
 from batonpass.core.machine.forks import start_branches
 from batonpass.core.machine.moves import finish, join, outcome_of
+from batonpass.core.machine.phases import READY
 from batonpass.core.machine.spending import may_spend, out_of_steps
-from batonpass.core.machine.state import Ending, Frame, pending
+from batonpass.core.machine.state import Ending, Frame, effects_due
 from batonpass.core.machine.visits import ask_again, deliver
 from batonpass.core.team.outcome import Outcome
 
 # How often an answer with each fault is asked for again, in one visit.
 RETRIES = {"refused": 1, "invalid": 2}
+_phase = attrgetter("phase")
 
 
 def settle(draft: Draft) -> None:
-    state = draft.state
+    state, awake = draft.state, draft.awake
     while state.status == "running":
         if state.closing or state.human:
             draft.end_turn(state.closing or "with_human")
             return
         seq, draft.limit = state.seq, None
-        for frame in list(state.frames.values()):
-            if frame.id in state.frames and not state.closing:
-                _advance(draft, frame)
+        for id in sorted(awake):
+            frame = state.frames.get(id)
+            if frame is None or state.closing or not _advance(draft, frame):
+                awake.remove(id)
         if state.seq == seq:
             # Work in flight ends before a limit or a pause does, so that its results are kept.
-            if not pending(state):
+            if not any(effects_due(state)):
                 draft.end_turn("stopped" if draft.limit else "paused", draft.limit)
             return
-        if len(state.frames) == 1 and frame.model_call_seq and not state.closing:
+        if len(state.frames) == 1 and frame and frame.model_call_seq and not state.closing:
             return  # Another round would only find that the one frame waits.
+        awake.update(range(seq + 1, state.seq + 1))  # A new frame's id is among these.
 
 
-def _advance(draft: Draft, frame: Frame) -> None:
+def _advance(draft: Draft, frame: Frame) -> bool:
+    """Returns False if the frame can do nothing until a report, a return or a command comes."""
     for field, act in ORDER:
         if getattr(frame, field):
-            if act:
-                act(draft, frame)
-            return
+            if act is None or (frame.calls and READY.isdisjoint(map(_phase, frame.calls.values()))):
+                return False
+            act(draft, frame)
+            return True
     _call_model(draft, frame)
+    return True
 
 
 def _call_model(draft: Draft, frame: Frame) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
@@ -246,13 +246,15 @@ _frame_fields = attrgetter(*(f.name for f in fields(Frame)))
 
 def pending(state: State) -> list[Effect]:
     """The model calls and tool calls that have begun and have no result, and the checks due."""
-    effects = []
+    return list(effects_due(state))
+
+
+def effects_due(state: State) -> Iterator[Effect]:
     for frame in state.frames.values():
         if frame.model_call_seq:
-            effects.append(Effect(frame.id, frame.model_call_seq))
+            yield Effect(frame.id, frame.model_call_seq)
         for id, open_call in frame.calls.items():
             if open_call.phase == "running":
-                effects.append(Effect(frame.id, 0, id))
+                yield Effect(frame.id, 0, id)
             elif open_call.unchecked and state.status == "running":
-                effects.append(Effect(frame.id, 0, id, check=True))
-    return effects
+                yield Effect(frame.id, 0, id, check=True)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import copy
-import hashlib
-import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -27,7 +26,7 @@ from batonpass.core.team.rule_set import RuleSet
 from batonpass.core.team.rules import Rule, monitor_of
 from batonpass.core.team.seats import Edge, OfferedAction, Path, Seat
 from batonpass.core.team.steps import CodeStep
-from batonpass.core.team.tools import TOOL_NAME, Tool, check_tool_name
+from batonpass.core.team.tools import Tool, check_tool_name
 
 MAX_DEPTH = 32
 ASK_TOOL = "ask_user"
@@ -82,12 +81,11 @@ class CompiledTeam:
         team = copy.copy(self)
         team.referee, team.rules = referee, rules
         team.agents = {name: cast(agent) for name, agent in self.agents.items()}
-        team.seats = seats = {
-            path: Seat(
-                path, old.member, old.patterns, old.agent and team.agents[old.name], old.position
-            )
-            for path, old in self.seats.items()
-        }
+        seats: dict[Path, Seat] = {}
+        team.seats = seats
+        for path, old in self.seats.items():
+            agent = old.agent and team.agents[old.name]
+            seats[path] = Seat(path, old.member, old.patterns, agent, old.position, seats)
         for path, old in self.seats.items():
             new = seats[path]
             new.entry, new.next_turn = seats[old.entry.path], seats[old.next_turn.path]
@@ -176,7 +174,7 @@ class CompiledTeam:
         who = member.who
         agent = who if isinstance(who, Agent) else None
         position = Position(path=path, step=isinstance(who, CodeStep))
-        seat = self.seats[path] = Seat(path, member, around, agent, position)
+        seat = self.seats[path] = Seat(path, member, around, agent, position, self.seats)
         seat.entry = seat
         if isinstance(who, Pattern):
             seat.patterns = (*around, who)
@@ -196,7 +194,11 @@ class CompiledTeam:
     def _seat_members(self, seat: Seat, pattern: Pattern, owner: bool) -> None:
         start = pattern.start()
         first = [name for name, _ in branches(start)] if isinstance(start, Fork) else [start]
-        moves = [move for name in pattern.members for move in pattern.transfers(name)]
+        moves: list[Push | Replace]
+        if pattern._connects_all():
+            moves = [Replace(name, "handoff") for name in pattern.members]
+        else:
+            moves = [move for name in pattern.members for move in pattern.transfers(name)]
         later = [after for name in pattern.members for after in pattern.successors(name)]
         for name in (*first, *later, *(move.member for move in moves)):
             pattern.require("a move", name)
@@ -236,31 +238,32 @@ class CompiledTeam:
     def _connect(self, seat: Seat, agent: Agent) -> None:
         for level in reversed(range(len(seat.path))):
             pattern, name = seat.patterns[level], seat.path[level]
-            for move in pattern.transfers(name):
-                target = self.seats[(*seat.path[:level], move.member)]
-                as_tool = isinstance(move, Push) and move.as_tool
-                tool = target.member.tool_name or tool_name(move.member) if as_tool else None
-                if move.member not in (name, agent.name):
-                    seat.edges.setdefault(move.member, Edge(level, move, target, tool))
+            seat.levels += (level,)
             for action in pattern.actions(name):
                 check_tool_name(action.name)
                 seat.actions.setdefault(action.name, OfferedAction(level, action))
             if not pattern.leads(name) or self.seats[seat.path[:level]].position.branches:
                 break
-        names = [*seat.tools, *seat.actions, *(e.tool for e in seat.edges.values() if e.tool)]
-        names += [ASK_TOOL] * agent.asks_user
-        for name in sorted(name for name in names if names.count(name) > 1):
+        names = [*seat.tools, *seat.actions, *[ASK_TOOL] * agent.asks_user]
+        if not all(seat.patterns[level]._connects_all() for level in seat.levels):
+            names += [edge.tool for edge in seat.edges.values() if edge.tool]
+        for name in sorted(name for name, count in Counter(names).items() if count > 1):
             raise TeamError(
                 f"Agent {agent.name!r} would have two tools named {name!r}. Rename one with "
                 "tool(name=...) or Member(..., tool_name=...)."
             )
 
     def _check_tool_transfers(self) -> None:
-        reach = {name: dict.fromkeys(self.humans) for name in self.agents}
+        senders = {
+            name: agent
+            for name, agent in self.agents.items()
+            if any(tool.transfers for tool in tools_of(agent).values())
+        }
+        reach = {name: dict.fromkeys(self.humans) for name in senders}
         for seat in self.seats.values():
-            if seat.agent:
+            if seat.agent and seat.name in senders:
                 reach[seat.name].update(dict.fromkeys(seat.edges))
-        for agent in self.agents.values():
+        for agent in senders.values():
             for tool in tools_of(agent).values():
                 for name in sorted(set(tool.transfers) - set(reach[agent.name])):
                     raise TeamError(
@@ -282,16 +285,6 @@ def fork_position(path: Path, memory: tuple[Any, ...], fork: Fork) -> Position:
         concurrency=fork.concurrency,
         isolated=bool(fork.isolated),
     )
-
-
-def tool_name(name: str) -> str:
-    """A member's name as one that providers accept for a tool."""
-    if TOOL_NAME.fullmatch(name):
-        return name
-    plain = re.sub(r"[^A-Za-z0-9-]+", "_", name).strip("_")
-    if name.isascii() and TOOL_NAME.fullmatch(plain):
-        return plain
-    return f"{plain[:50] or 'agent'}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
 
 
 def _is_container(seat: Seat) -> bool:

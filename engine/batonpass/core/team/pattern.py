@@ -274,6 +274,10 @@ class Pattern(Drawable):
         """The transfers that `member`'s model may choose from."""
         return ()
 
+    def _connects_all(self) -> bool:
+        """Whether `transfers` gives just a handoff to each other member, so need not be checked."""
+        return False
+
     def successors(self, member: str) -> Sequence[str]:
         """Whom `finished` may name after `member`. Any other move is refused."""
         return ()

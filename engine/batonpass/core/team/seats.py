@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from batonpass.core.log.events import Position
 from batonpass.core.team.agent import Agent, Human, tools_of
 from batonpass.core.team.context import Packet
 from batonpass.core.team.pattern import Action, Member, Pattern, Push, Replace
-from batonpass.core.team.tools import Tool
+from batonpass.core.team.tools import TOOL_NAME, Tool
 
 Path = tuple[str, ...]
 
@@ -21,7 +24,7 @@ class OfferedAction(NamedTuple):
     action: Action
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class Seat:
     """One place in the team. An agent that stands in two places has two seats."""
 
@@ -32,11 +35,13 @@ class Seat:
     agent: Agent | None
     position: Position
     """How a visit opens here."""
+    team_seats: Mapping[Path, Seat] = field(repr=False)
     entry: Seat = field(init=False)
     """Where control lands when it arrives here: the seat itself, or a pattern's first agent."""
     next_turn: Seat = field(init=False)
     """Who gets the next message, if the turn ends here."""
-    edges: dict[str, Edge] = field(default_factory=dict)
+    levels: tuple[int, ...] = ()
+    """The levels of the patterns that offer its agent transfers and actions, innermost first."""
     actions: dict[str, OfferedAction] = field(default_factory=dict)
     menus: dict[object, Any] = field(default_factory=dict)
     """The menus built so far, which `machine.menu` keeps here."""
@@ -46,6 +51,20 @@ class Seat:
     def __post_init__(self) -> None:
         self.name = self.member.who.name
         self.human = isinstance(self.member.who, Human)
+
+    @cached_property
+    def edges(self) -> dict[str, Edge]:
+        """Made on first use, since a team in which all reach all has very many."""
+        edges: dict[str, Edge] = {}
+        for level in self.levels:
+            name = self.path[level]
+            for move in self.patterns[level].transfers(name):
+                target = self.team_seats[(*self.path[:level], move.member)]
+                as_tool = isinstance(move, Push) and move.as_tool
+                tool = target.member.tool_name or tool_name(move.member) if as_tool else None
+                if move.member not in (name, self.name):
+                    edges.setdefault(move.member, Edge(level, move, target, tool))
+        return edges
 
     @property
     def tools(self) -> Mapping[str, Tool[..., Any]]:
@@ -82,3 +101,13 @@ class Edge:
         if isinstance(self.move, Push):
             return "delegation" if self.returns else "handoff"
         return "handoff" if self.move.kind == "step" else self.move.kind
+
+
+def tool_name(name: str) -> str:
+    """A member's name as one that providers accept for a tool."""
+    if TOOL_NAME.fullmatch(name):
+        return name
+    plain = re.sub(r"[^A-Za-z0-9-]+", "_", name).strip("_")
+    if name.isascii() and TOOL_NAME.fullmatch(plain):
+        return plain
+    return f"{plain[:50] or 'agent'}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
