@@ -86,3 +86,12 @@ def test_bad_edges_are_refused(edges, message):
 
 def test_one_target_needs_no_list():
     assert Handoff(A, [Agent("billing")], edges={"a": "billing"}).edges == {"a": ["billing"]}
+
+
+def test_a_handoff_that_lists_no_edges_still_has_them():
+    team = Handoff(Agent("a"), [Agent("b"), Agent("c")])
+    assert [move.member for move in team.transfers("b")] == ["a", "c"]
+    assert team.edges == {"a": ["b", "c"], "b": ["a", "c"], "c": ["a", "b"]}
+    team.edges["a"].append("nobody")
+    with pytest.raises(TeamError, match="'nobody', which is not a member"):
+        Play(team, {})

@@ -115,7 +115,7 @@ def test_a_conversation_goes_on_from_every_prefix_and_repeats_no_tool(parts):
         for cut in range(1, len(log)):
             await world.restart(log[:cut])
             world.requests.clear()
-            world.witness = witness.of(log[:cut])
+            world.witness = witness.of(log[:cut], log[cut:])
             if cut % 3 and log[cut - 1].type != "turn_ended":
                 assert await world.send(bp.Resume())
             await world.send(await world.command())

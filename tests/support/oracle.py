@@ -43,9 +43,11 @@ class Witness:
     read: list = field(default_factory=list)
     """The data as the runner gave it, each with the log's length."""
 
-    def of(self, events):
-        """As if the process had died after `events`."""
-        started = {event.call for event in events if event.type == "tool_started"}
+    def of(self, events, lost):
+        """As if the process had died after `events`, and before the `lost` ones."""
+        # A tool begins after its whole append, so it cannot have seen a write that was cut from it.
+        cut_short = {event.at for event in lost if getattr(event, "writes", None)}
+        started = {e.call for e in events if e.type == "tool_started" and e.at not in cut_short}
         runs = [run for run in self.runs if run.call in started]
         return Witness(runs, dict(self.hook_writes), dict(self.sent), dict(self.decided))
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import anyio
 import pytest
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, model_validator
 
 from batonpass import (
     Agent,
@@ -152,6 +152,31 @@ def test_a_bad_write_raises_where_it_is_made_and_changes_nothing(model, write, w
     monkeypatch.setattr(data_module, "MAX_DATA", 1000)
     play = writing(caught, data=model)
     assert play().data == (model and model()) and play.results("a") == ["caught"]
+
+
+def test_fields_that_fit_only_together_can_be_added_to_together():
+    class Books(BaseModel):
+        debit: int = 0
+        credit: int = 0
+
+        @model_validator(mode="after")
+        def balance(self):
+            if self.debit != self.credit:
+                raise ValueError("unbalanced")
+            return self
+
+    play = writing(lambda ctx: ctx.add(debit=5, credit=5), data=Books)
+    assert play().data == Books(debit=5, credit=5)
+
+
+def test_a_calls_writes_are_kept_if_they_fit_in_the_end():
+    def write(ctx):
+        ctx.add(spent=80)
+        ctx.add(notes=["held"])
+        ctx.add(spent=-50)
+
+    play = writing(write, [call("change") + call("change"), "Ok"])
+    assert play().data == Trip(spent=70, notes=["held", "held"])
 
 
 def test_a_write_that_no_longer_fits_at_commit_is_dropped_and_its_call_is_unknown():

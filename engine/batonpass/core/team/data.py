@@ -68,7 +68,7 @@ class DataModel:
             if change.op == "set":
                 values[change.field] = change.value
             else:
-                values[change.field] = self._added({**stored, **values}, change)
+                values[change.field] = self._added(stored, values, change)
         try:
             valid = self._validate({**stored, **values}, written=values)
             normal = self._dump(valid, values)
@@ -101,12 +101,16 @@ class DataModel:
         dumped = valid.model_dump(mode="json", include=set(names), by_alias=False, round_trip=True)
         return {name: _as_json(name, dumped[name]) for name in names}
 
-    def _added(self, stored: StoredData, change: Write) -> Any:
+    def _added(self, stored: StoredData, earlier: StoredData, change: Write) -> Any:
+        """The field's value after `change`, which follows the `earlier` ones of its commit."""
         name, value = change.field, change.value
         if name not in self.fields:
             raise DataError(f"{self.model.__name__} has no field {name!r}.")
-        current = self.read(stored)
-        old, typed = self._dump(current, [name])[name], getattr(current, name)
+        try:
+            current, earlier = self.read({**stored, **earlier}), {}
+        except DataError:  # Only the whole commit has to fit, and this is a part of it.
+            current = self.read(stored)
+        old, typed = earlier.get(name, self._dump(current, [name])[name]), getattr(current, name)
         if old is None:
             return value
         if isinstance(old, list) and isinstance(value, list):
