@@ -4,7 +4,16 @@ from contextlib import ExitStack
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+# The address bar's pop-ups cost each new window a second of CPU. This list replaces Playwright's,
+# so it also names the features that would use the network.
+UNWANTED = (
+    "WebUIOmniboxPopup,WebUIOmniboxAimPopup,AimEnabled,HttpsUpgrades,MediaRouter,"
+    "NetworkTimeServiceQuerying,OptimizationHints,Translate"
+)
+QUIET = [
+    *("--disable-background-networking", "--disable-component-update", "--disable-quic"),
+    f"--disable-features={UNWANTED}",
+]
 # With no graphics card, the active agent's glow would keep a core busy.
 WINDOW = {"viewport": {"width": 1300, "height": 800}, "reduced_motion": "reduce"}
 

@@ -55,10 +55,22 @@ def test_a_crash_and_a_stop_each_say_that_the_running_tool_may_have_taken_effect
         expect(page.locator("#timeline")).to_contain_text("asking the bank")
         button(page, "Stop").click()
         status_is(page, "Cancelled")
+        expect(page.locator("#why")).to_contain_text("running refund, which may have taken effect")
         expect(page.get_by_role("log").locator(".caution")).to_contain_text(
             ["till had started refund, and its outcome is unknown. It may have taken effect"] * 2
         )
     assert till.refunds == ["first", "second"]
+
+
+def test_a_turn_whose_process_dies_before_it_hears_stop_can_be_closed(page, http, desk):
+    with open_turn(desk.runner, "c", "hi", through="model_called"):
+        visit(page, http, "c")
+        with page.expect_response("**/cancel"):
+            button(page, "Stop").click()
+        expect(button(page, "Stopping…")).to_be_disabled()
+    button(page, "Close the turn").click()
+    status_is(page, "Cancelled")
+    expect(page.locator("[data-queue=crashed] b")).to_have_text("0")
 
 
 def test_a_request_that_can_no_longer_be_decided_has_no_buttons(page):

@@ -116,6 +116,17 @@ def test_a_draft_keeps_its_voice_when_the_conversation_changes_hands(page, http,
     assert texts(desk.runner, "c", "human_replied") == []
 
 
+def test_a_give_back_just_before_the_first_letter_does_not_make_a_reply_the_users(page, http, desk):
+    send(http, "c", "a person, please")
+    visit(page, http, "c", "Ann")
+    box(page).click()
+    command(http, "c", "give_back")
+    status_is(page, "Given back")
+    write(page, "Ann here.")
+    expect(page.get_by_role("alert")).to_contain_text("Not sent")
+    assert texts(desk.runner, "c", "user_message") == ["a person, please"]
+
+
 def test_a_message_whose_answer_is_lost_is_delivered_once_even_across_a_reload(page):
     till, ids = Till(), []
 

@@ -1,5 +1,8 @@
+import anyio
 import pytest
 
+from batonpass.server.inspector_api.commands import STOP_AGAIN_SECONDS
+from tests.server.inspector.driving import open_turn
 from tests.server.serving import AS_OPERATOR, CHAT, Desk, command, operator_get, send, serving
 
 
@@ -59,6 +62,18 @@ def test_neither_a_late_stop_nor_a_repeated_takeover_ends_a_later_turn(http, des
     assert post(http, before, **taking).status_code == 202
     assert post(http, before, "cancel").json() == {"cancelled": False}
     assert post(http, seen(http), "cancel").json() == {"cancelled": True}
+
+
+@pytest.mark.parametrize("desk", ["sqlite"], indirect=True)
+def test_a_slow_takeover_of_a_crashed_turn_does_not_stop_itself(desk):
+    async def slowly(conversation):
+        await anyio.sleep(2 * STOP_AGAIN_SECONDS)
+
+    with open_turn(desk.runner, "c", "hi", through="model_called"):
+        pass
+    with serving(desk.runner.replace(deps_factory=slowly)) as http:
+        assert post(http, seen(http), type="take_over", by="Ann").status_code == 202
+        assert operator_get(http, "/conversations/c/state")["owner"] == "Ann"
 
 
 def test_words_for_a_deleted_conversation_do_not_reach_a_new_one_with_its_id(http):

@@ -42,9 +42,10 @@ export class Actions {
 
   show(status, resumable) {
     const { control, writable } = this.view, { outbox } = this.conversation;
+    if (status !== "running") this.#stoppingTurn = null; // A crashed turn may run again.
     const stopping = this.#stoppingTurn === control.turn;
     $("stop").hidden = status !== "running";
-    $("stop").disabled = $("close-turn").disabled = stopping;
+    $("stop").disabled = stopping;
     setText($("stop"), stopping ? "Stopping…" : "Stop");
     $("close-turn").hidden = status !== "crashed";
     $("resume").hidden = !resumable;
@@ -60,8 +61,8 @@ export class Actions {
 
   #send(command, seen) {
     document.querySelector("dialog[open]")?.close();
-    $("text").focus(); // The button is about to go, and would take the focus with it.
     this.view.send(command, seen);
+    $("text").focus(); // The button is about to go, and would take the focus with it.
   }
 
   async #stop() {

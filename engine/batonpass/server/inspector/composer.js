@@ -10,13 +10,14 @@ export class Composer {
     this.conversation = view.conversation;
     const on = (id, type, listener) => $(id).addEventListener(type, listener, { signal });
     on("text", "input", () => this.#typed($("text").value));
+    on("text", "focus", () => this.#keepReplying());
     on("as-person", "click", () => this.#choose("person"));
     on("as-user", "click", () => this.#choose("user"));
     on("composer", "submit", () => this.#send());
     on("text", "keydown", (event) => {
       if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
       event.preventDefault();
-      this.#send();
+      if (!event.repeat) this.#send(); // A key still held from a button must not send the draft.
     });
   }
 
@@ -57,9 +58,13 @@ export class Composer {
 
   #typed(text) {
     const { voice, seen } = this.conversation.draft ?? { voice: this.#voice, seen: this.view.seen };
-    // Who has begun to reply stays a replier, even if a colleague gives back between two replies.
-    if (voice === "person" && this.#held) this.conversation.voice = voice;
+    this.#keepReplying();
     this.conversation.update({ draft: text ? { text, voice, seen } : null });
+  }
+
+  /** Who has set out to reply stays a replier, even if a colleague gives back before the first letter. */
+  #keepReplying() {
+    if (this.#voice === "person" && this.#held) this.conversation.voice = "person";
   }
 
   #choose(voice) {
