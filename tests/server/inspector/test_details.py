@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import anyio
 from playwright.sync_api import expect
 from pydantic import BaseModel
 
@@ -134,6 +135,28 @@ def test_a_map_shows_its_progress_and_each_branch_across_a_pause(page):
         button(page, "Approve").click()
         expect(page.locator(".move .meter")).to_have_text("49 of 50 done, 1 with no result")
         expect(branches.last).to_have_text("31. pricer item 30ok")
+
+
+def test_stopping_a_map_says_which_calls_may_have_taken_effect(page):
+    def orders() -> list[int]:
+        """List the orders."""
+        return [7, 8]
+
+    async def ship(ctx: ToolContext, order: int) -> str:
+        """Ship an order."""
+        while True:
+            ctx.progress(f"packing {order}")
+            await anyio.sleep(0.1)
+
+    model = FunctionModel(lambda request: call("ship", order=request.task))
+    with serving(Runner(Map(orders, Agent("a", tools=[ship]), name="all"), model=model)) as http:
+        visit(page, http, "c")
+        write(page, "go")
+        notes = page.locator("#timeline .branch > details > summary small")
+        expect(notes).to_have_text(["packing 7", "packing 8"])
+        button(page, "Stop").click()
+        for which in ('{"order":7} in branch 1 of all', '{"order":8} in branch 2 of all'):
+            expect(page.get_by_role("log")).to_contain_text(f"a had started ship with {which}")
 
 
 def test_markup_stays_text_in_data_items_files_forms_errors_and_names(new_page):

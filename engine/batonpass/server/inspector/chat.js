@@ -14,6 +14,7 @@ export class Chat {
   #forks = new Forks();
   #approvals = new Map(); // those that wait, by id
   #hooked = new Map(); // by agent, what a hook did to its latest answer
+  #arguments = new Map(); // by the id of each call that has started
   #blocked = false;
   #draft = null;
   unsent = h("div.outbox");
@@ -62,11 +63,12 @@ export class Chat {
         return bubble("user", { ...event, agent: event.blocked ? "User (blocked: no agent sees this)" : "User" }, event.hook);
       case "model_replied":
         return void this.#hooked.set(event.agent, event.hook);
+      case "tool_started":
+        return void this.#arguments.set(event.call, event.arguments);
       case "tool_finished":
         // The result of a final tool or of a step is an answer too.
         if (event.final || event.tool === event.agent) this.#hooked.set(event.agent, event.hook);
-        return event.status === "unknown" && h("p.caution",
-          name(event.agent), " had started ", h("code", event.tool), ", and its outcome is unknown. It may have taken effect, or may still.");
+        return event.status === "unknown" && this.#unknown(event);
       case "replied":
         return bubble("agent", event, this.#blocked ? "wrote" : this.#hooked.get(event.author));
       case "human_replied":
@@ -84,6 +86,15 @@ export class Chat {
         this.#blocked = false;
         return event.reason && h("p.error", h("b", `${statusWords(event.status)[0]}: `), longText(event.reason));
     }
+  }
+
+  /** Several calls of one tool may be cut off at once, so this tells them apart. */
+  #unknown({ agent, tool, call, frame }) {
+    const given = JSON.stringify(this.#arguments.get(call) ?? {}), branch = this.#forks.branchOf(frame);
+    return h("p.caution", name(agent), " had started ", h("code", tool),
+      given !== "{}" && [" with ", h("code", longText(given))],
+      branch && [` in branch ${branch.number} of `, name(branch.fork.name)],
+      ", and its outcome is unknown. It may have taken effect, or may still.");
   }
 
   /** A fork is one line here, however many branches it has. The timeline has each of them. */
