@@ -24,6 +24,7 @@ from batonpass.server.inspector_api.commands import Commands
 from batonpass.server.inspector_api.reading import Reading
 from batonpass.server.listing import Listing
 from batonpass.server.openai.completions import Completions
+from batonpass.server.openai.takeovers import Takeovers
 from batonpass.server.routes import Conversations, json_response
 from batonpass.server.shown import RecentRequests
 from batonpass.server.turns import MAX_TURNS, Turns
@@ -90,7 +91,7 @@ def create_app(
 
     app = Starlette(
         routes=[
-            *Conversations(turns, access, recent).routes(),
+            *Conversations(turns, access, recent, Takeovers(runner).require_reachable).routes(),
             *Listing(runner, access).routes(),
             *Completions(turns, access).routes(),
             *(_a2a_routes(turns, access) if a2a else ()),

@@ -13,15 +13,22 @@ NOTICES: dict[TurnStatus, str] = {
     "cancelled": "This was cancelled before it was finished. Please try again.",
     "failed": "Sorry, something went wrong on our side. Please try again.",
 }
+PARTLY_DONE = (
+    "Sorry, this could not be finished, but some of it may have been done. "
+    "Please check before you ask for it again."
+)
 WAITING_FOR_A_RESULT = (
     "This is waiting for a result from outside. A new message before then withdraws the request."
 )
 
 
-def notice(result: Result | TurnEnded) -> str | None:
-    """What stands in for the reply of a turn that has none."""
+def notice(result: Result | TurnEnded, events: Iterable[Event] = ()) -> str | None:
+    """What stands in for the reply of a turn that has none. `events` are that turn's."""
     if result.status == "paused" and all(approval.external for approval in result.approvals):
         return WAITING_FOR_A_RESULT
+    broke_off = result.status in ("stopped", "cancelled", "failed")
+    if broke_off and any(event.type == "tool_started" for event in events):
+        return PARTLY_DONE
     return NOTICES.get(result.status)
 
 
@@ -41,7 +48,7 @@ def public_result(result: Result) -> dict[str, Any]:
         "conversation": result.conversation,
         "status": result.status,
         "reply": result.reply,
-        "notice": notice(result) if result.reply is None else None,
+        "notice": notice(result, result.events) if result.reply is None else None,
         **for_the_user(result.approvals),
     }
 

@@ -1,6 +1,6 @@
 """The routes under /conversations."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
 from dataclasses import fields
 from functools import partial
@@ -15,7 +15,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from batonpass.core.errors import CommandRefused, StoreError, suggest
-from batonpass.core.log.commands import Answer, Approve, Command, Reject, Send
+from batonpass.core.log.commands import Answer, Approve, Command, HumanReply, Reject, Send
 from batonpass.core.log.events import Event, LiveEvent
 from batonpass.runtime.following import Tail
 from batonpass.runtime.result import Result
@@ -45,11 +45,19 @@ def json_response(value: object, status: int = 200) -> Response:
 
 
 class Conversations:
-    def __init__(self, turns: Turns, access: Access, recent: RecentRequests) -> None:
+    def __init__(
+        self,
+        turns: Turns,
+        access: Access,
+        recent: RecentRequests,
+        require_reachable: Callable[[str], Awaitable[None]],
+    ) -> None:
+        """`require_reachable` raises if a person's reply in that conversation could not arrive."""
         self._turns = turns
         self._runner = turns.runner
         self._access = access
         self._recent = recent
+        self._require_reachable = require_reachable
 
     def routes(self) -> list[Route]:
         one = "/conversations/{id:path}"
@@ -84,7 +92,10 @@ class Conversations:
         caller = await self._access.admit(request, request.path_params["id"])
         id, body = _conversation(request), await read_object(request)
         if caller.operator:
-            return json_response(_full_result(await self._play(id, *read_command(body), None)))
+            command, message_id = read_command(body)
+            if isinstance(command, HumanReply):
+                await self._require_reachable(id)
+            return json_response(_full_result(await self._play(id, command, message_id, None)))
         if not await self._is_the_users_to_send(id, body):
             self._access.admit_operator(request)
         result = await self._play_decision(id, *read_command(body), caller.user)

@@ -1,5 +1,7 @@
+import json
 import re
 import threading
+from pathlib import Path
 
 import anyio
 import openai
@@ -76,8 +78,8 @@ class Halting:
         on_text("two")
         return say("one two")
 
-    def pieces(self):
-        with serving(Runner(Agent("a"), model=self)) as http:
+    def pieces(self, tools=(), **options):
+        with serving(Runner(Agent("a", tools=tools), model=self), **options) as http:
             for chunk in openai_client(http).chat.completions.create(
                 model="a", messages=[{"role": "user", "content": "hi"}], stream=True
             ):
@@ -187,7 +189,7 @@ def test_images_and_files_become_attachments(http, desk):
     ]
 
 
-def test_a_store_failure_after_the_turn_does_not_make_the_client_run_it_again():
+def test_a_store_failure_after_the_turn_does_not_cost_the_client_its_answer():
     async def down(*arguments):
         raise StoreError("down")
 
@@ -195,10 +197,8 @@ def test_a_store_failure_after_the_turn_does_not_make_the_client_run_it_again():
     store = MemoryStore()
     store.history_index.add = down
     desk = Desk(store=store)
-    with serving(desk.runner) as http, pytest.raises(openai.InternalServerError):
-        openai_client(http).with_options(max_retries=2).chat.completions.create(
-            model="desk", messages=[{"role": "user", "content": "my account"}]
-        )
+    with serving(desk.runner) as http:
+        assert ChatClient(http).say("my account") == "Done."
     assert desk.lookups == ["account-0"]
 
 
@@ -207,3 +207,70 @@ def test_a_wrong_base_url_or_api_is_pointed_to_the_right_path(http):
         answer = http.post(path, json={})
         pointed = "/v1/chat/completions" in answer.json()["error"]["message"]
         assert (answer.status_code, pointed) == (404, path != "/elsewhere")
+
+
+def test_a_named_conversations_turn_reads_only_new_events():
+    class Counting(MemoryStore):
+        events_read = 0
+
+        async def read(self, conversation, after=0):
+            events = await super().read(conversation, after)
+            self.events_read += len(events)
+            return events
+
+    desk, reads = Desk(store=Counting()), []
+    with serving(desk.runner, identify=lambda request: "one") as http:
+        for n in range(12):
+            before = desk.runner.store.events_read
+            ChatClient(http, extra_headers={"X-Conversation": "c"}).say(f"message {n}")
+            reads.append(desk.runner.store.events_read - before)
+    one_turn = len(anyio.run(desk.runner.events, "c")) // 12
+    assert set(reads[2:]) == {one_turn + 1}
+
+
+def test_eager_text_comes_as_it_is_written_and_the_conversation_goes_on(desk):
+    with serving(desk.runner, stream="eager") as http:
+        client = ChatClient(http, stream=True)
+        assert client.say("my account") == "Private preface.\n\nDone."
+        assert client.say("more") == "billing heard: more"
+        assert len(listing(http)) == 1
+        assert ChatClient(http).say("my bill") == "billing heard: my bill"
+        notice = ChatClient(http, stream=True).say("refund")
+        assert notice.startswith("Private preface.\n\nThis is waiting for a person's approval.")
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_an_agent_with_a_tool_streams_as_it_writes_if_the_server_is_eager(fails):
+    def look_up() -> str:
+        """Look."""
+
+    first, (second, was_read) = Halting(fails).pieces([look_up], stream="eager")
+    assert (first, was_read) == (("one ", False), True)
+    assert second.startswith("\n\nSorry, something went wrong" if fails else "two")
+
+
+@both_ways
+def test_no_tool_traffic_reaches_the_client(http, desk, stream):
+    body = {"messages": [{"role": "user", "content": "my account"}], "stream": stream}
+    sent = http.post("/v1/chat/completions", json=body).text
+    assert "Done." in sent and not re.search("look_up|account-0|billing|preface", sent)
+
+
+def test_open_webui_gets_one_conversation_a_chat_and_its_own_prompts_reach_no_agent(desk):
+    """The manual's headers, filled in as Open WebUI's `parse_custom_headers` does."""
+    [page] = Path(__file__).parents[3].glob("docs/**/openai-endpoint.md")
+    recipe = json.loads(re.search(r"```json\n(.*?)```", page.read_text(), re.DOTALL)[1])
+
+    def post(text, **fields):
+        known = {"USER_ID": "u1", "CHAT_ID": "c1", "USER_MESSAGE_ID": "m1", "TASK": ""} | fields
+        headers = {k: re.sub(r"{{(\w+)}}", lambda m: known[m[1]], v) for k, v in recipe.items()}
+        body = {"messages": [{"role": "user", "content": text}]}
+        return http.post("/v1/chat/completions", json=body, headers=headers).status_code
+
+    with serving(desk.runner, identify=lambda request: request.headers["x-user"]) as http:
+        assert post("my account") == post("my account") == 200  # The second is a regeneration.
+        for task in ("title_generation", "tags_generation", "follow_up_generation"):
+            assert post("### Task: ... USER: my account", TASK=task, USER_MESSAGE_ID="") == 400
+        assert desk.lookups == ["account-0"]
+        assert post("my account", USER_ID="u2", CHAT_ID="c2") == 200
+        assert [(row["id"], row["user"]) for row in listing(http)] == [("c2", "u2"), ("c1", "u1")]

@@ -159,7 +159,7 @@ def test_made_up_replies_do_not_take_a_conversation_from_a_person(http):
     client.say("a person please")
     client.history += said("hello?", "I am giving you back.")
     assert "A person has this conversation" in client.say("refund")
-    assert [row["owner"] for row in listing(http)] == ["operator"] * 2
+    assert [row["owner"] for row in listing(http)] == ["operator"]
 
 
 def test_a_deleted_conversation_is_not_brought_back(http, desk):
@@ -227,9 +227,11 @@ def test_a_plain_stores_index_stays_small_valid_and_last_in_its_listing():
     with serving(desk.runner) as http:
         for _ in range(8):
             ChatClient(http).say("my account")
-    *real, index = anyio.run(desk.runner.store.conversations)
-    assert len(real) == 8 and index.id.startswith(INDEX_PREFIX) and index.events == 2
-    assert not anyio.run(desk.runner.state, index.id).running
+    listed = anyio.run(desk.runner.store.conversations)
+    assert [row.id.startswith(INDEX_PREFIX) for row in listed] == [False] * 8 + [True] * 9
+    # Two marks for the history, and for each conversation the note that it leads there no more.
+    assert sorted(row.events for row in listed[8:]) == [1] * 8 + [2]
+    assert not anyio.run(desk.runner.state, listed[-1].id).running
 
 
 def test_histories_branch_across_two_servers_on_postgresql(postgres_url):  # noqa: F811
@@ -242,3 +244,45 @@ def test_histories_branch_across_two_servers_on_postgresql(postgres_url):  # noq
             assert set(pool.map(lambda each: each.say("more"), tries)) == {"billing heard: more"}
         assert len(listing(two)) == 12
     assert "account-0" in desks[1].last_view() and desks[1].lookups == []
+
+
+@pytest.mark.parametrize(
+    ("window", "words"), [(41, "message {}"), (40, "message {}"), (5, "message {}"), (9, "more")]
+)
+def test_a_client_that_keeps_only_its_last_messages_stays_in_one_conversation(
+    http, desk, window, words
+):
+    client = ChatClient(http)
+    client.say("my account")
+    for n in range(window // 2 + 6):
+        del client.history[: 1 - window]
+        assert client.say(words.format(n)).startswith("billing heard")
+    assert len(listing(http)) == 1 and "account-0" in desk.last_view()
+
+
+def test_a_client_that_drops_old_messages_can_still_regenerate(http, desk):
+    client = ChatClient(http)
+    for text in ("my account", *"abcdef"):
+        del client.history[:-6]
+        client.say(text)
+    del client.history[-2:]
+    assert client.say("edited") == "billing heard: edited"
+    assert "account-0" in desk.last_view() and "heard: f" not in desk.last_view()
+
+
+def test_chats_that_end_alike_do_not_lend_each_other_their_start(http, desk):
+    clients = [ChatClient(http), ChatClient(http)]
+    for n, client in enumerate(clients):
+        for text in (f"my account, says user{n}", *"abc"):
+            client.say(text)
+    ChatClient(http, clients[0].history[-4:]).say("more")
+    assert "account" not in desk.last_view()
+
+
+def test_an_edit_far_back_is_not_taken_for_dropped_messages(http, desk):
+    client = ChatClient(http)
+    for text in ("first words", *"abcd"):
+        client.say(text)
+    client.history[0]["content"] = "other words"
+    client.say("more")
+    assert "other words" in desk.last_view()

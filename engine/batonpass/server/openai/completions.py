@@ -1,13 +1,12 @@
 """The routes under /v1, which make a team look like one model to an OpenAI client."""
 
-import hashlib
 import secrets
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -15,57 +14,32 @@ from starlette.routing import Route
 
 from batonpass.core.log.commands import Send
 from batonpass.core.log.events import Event
-from batonpass.core.machine.streaming import plain_speakers
 from batonpass.runtime.result import Result
-from batonpass.runtime.runner import config_of
+from batonpass.runtime.turn_context import logger
 from batonpass.server import sse
-from batonpass.server.access import Access, bearer, checked_conversation
+from batonpass.server.access import Access, Caller, bearer, checked_conversation
 from batonpass.server.bodies import invalid, read_object
-from batonpass.server.errors import describe
+from batonpass.server.openai.answer import Answer
 from batonpass.server.openai.chat_request import ChatRequest, Said
-from batonpass.server.openai.histories import Histories, Thread
-from batonpass.server.public import notice
+from batonpass.server.openai.histories import Histories
+from batonpass.server.openai.named import NamedConversations
+from batonpass.server.openai.repeats import play_once
+from batonpass.server.openai.thread import Client, Thread, hashed
 from batonpass.server.routes import json_response
 from batonpass.server.turns import Turns, detached
 
-CONVERSATION_HEADER = "x-conversation"
+NOT_A_MESSAGE = (
+    "X-Task is set, so this is a front end's own prompt, and the team does not answer it. "
+    "Give such tasks to another model, or turn them off."
+)
 
 
-class Answer:
-    """The text for one request. Each piece goes to `write` once it is sure to be part of it."""
-
-    def __init__(self, speakers: frozenset[str], write: Callable[[str], None]) -> None:
-        self._speakers = speakers
-        self._write = write
-        self._parts: list[str] = []
-        self._live = ""  # what has been written of a reply that is still arriving
-        self._blank = ""
-
-    @property
-    def text(self) -> str:
-        return "\n\n".join(self._parts)
-
-    def see(self, event: Event) -> None:
-        if event.type == "model_called":
-            self._blank = ""
-        elif event.type == "text_delta" and event.to_user and event.agent in self._speakers:
-            self._blank += event.text
-            # A reply of only whitespace is asked for again, so that much is held back.
-            if self._live or self._blank.strip():
-                self._extend(self._blank)
-                self._blank = ""
-
-    def add(self, part: str) -> None:
-        if not part.startswith(self._live):
-            raise HTTPException(502, "The reply broke off before its end. Please try again.")
-        self._extend(part[len(self._live) :])
-        self._parts.append(part)
-        self._live = ""
-
-    def _extend(self, text: str) -> None:
-        if text:
-            self._write(f"\n\n{text}" if self._parts and not self._live else text)
-            self._live += text
+@dataclass(frozen=True, slots=True)
+class Asking:
+    client: Client
+    dialogue: list[Said]
+    conversation: str | None
+    """What X-Conversation names."""
 
 
 class Completions:
@@ -74,7 +48,7 @@ class Completions:
         self._store = turns.runner.store
         self._access = access
         self._histories = Histories(turns.runner)
-        self._speakers = plain_speakers(config_of(turns.runner).team)
+        self._named = NamedConversations(turns.runner)
         self._name = turns.runner.team.name
         self._model = {
             "id": self._name,
@@ -101,84 +75,97 @@ class Completions:
         return json_response(self._model)
 
     async def complete(self, request: Request) -> Response:
-        await self._access.admit(request, request.headers.get(CONVERSATION_HEADER))
+        if request.headers.get("x-task"):
+            await self._access.admit(request)
+            raise HTTPException(400, NOT_A_MESSAGE)
+        id = request.headers.get("x-conversation")
+        caller = await self._access.admit(request, id)
         with invalid("The body is not valid"):
-            asked = ChatRequest.model_validate(await read_object(request))
-        dialogue = asked.dialogue()
-        thread = await self._thread(request, asked, dialogue)
-        message = Send(dialogue[-1].text, dialogue[-1].attachments)
+            body = ChatRequest.model_validate(await read_object(request))
+        client = self._client(request, caller, body)
+        asking = Asking(client, body.dialogue(), None if id is None else checked_conversation(id))
         head = {
             "id": f"chatcmpl-{secrets.token_hex(12)}",
             "created": int(time.time()),
             "model": self._name,
         }
-        if asked.stream:
-            with_usage = bool(asked.stream_options and asked.stream_options.include_usage)
-            return sse.DetachedStream(partial(self._stream, thread, message, head, with_usage))
-        text, result = await detached(partial(self._answer, thread, message, None))
-        said = {"role": "assistant", "content": text, "refusal": None}
+        if body.stream:
+            with_usage = bool(body.stream_options and body.stream_options.include_usage)
+            return sse.DetachedStream(partial(self._stream, asking, head, with_usage))
+        answer = Answer(frozenset(), eager=False, write=lambda _: None)
+        result = await detached(partial(self._answer, asking, answer, lambda: None))
+        said = {"role": "assistant", "content": answer.text, "refusal": None}
         choice = {"index": 0, "message": said, "finish_reason": "stop", "logprobs": None}
         rest = {"choices": [choice], "usage": _usage(result), "turn_status": result.status}
         return json_response({**head, "object": "chat.completion", **rest})
 
-    async def _thread(self, request: Request, asked: ChatRequest, dialogue: list[Said]) -> Thread:
-        if (id := request.headers.get(CONVERSATION_HEADER)) is not None:
-            log = await self._store.read(checked_conversation(id))
-            turn = max((event.turn for event in log if event.type == "user_message"), default=0)
-            return Thread(id, sum(event.turn <= turn for event in log))
-        # A chat token is the same for everyone, and may be changed. Any other key tells who asks.
-        key = bearer(request) if self._access.chat_is_open else ""
-        who = to_json([self._name, key, asked.user, asked.safety_identifier])
-        return await self._histories.find(hashlib.sha256(who).hexdigest(), dialogue)
+    def _client(self, request: Request, caller: Caller, body: ChatRequest) -> Client:
+        # A chat token is the same for everyone, and like a user's session token it may be changed.
+        # Any other key tells who asks.
+        key = bearer(request) if self._access.chat_is_open and not caller.user else ""
+        who = [self._name, key, body.user, body.safety_identifier]
+        retries = request.headers.get("x-stainless-retry-count", "")
+        return Client(
+            scope=hashed(*who, caller.user) if caller.user else hashed(*who),
+            user=caller.user,
+            is_one_person=bool(caller.user or body.user or body.safety_identifier),
+            idempotency_key=request.headers.get("idempotency-key"),
+            is_retrying=retries.isdecimal() and retries.strip("0") != "",
+        )
 
-    async def _answer(
-        self, thread: Thread, message: Send, write: Callable[[str], None] | None
-    ) -> tuple[str, Result]:
+    async def _thread(self, asking: Asking) -> Thread:
+        if asking.conversation is not None:
+            return await self._named.find(asking.conversation, asking.client, asking.dialogue)
+        if thread := await self._histories.first_thread(asking.client):
+            return thread
+        self._turns.require_room()  # Before a history is claimed or copied for nothing.
+        return await self._histories.find(asking.client, asking.dialogue)
+
+    async def _answer(self, asking: Asking, answer: Answer, on_begun: Callable[[], None]) -> Result:
         """Play the turn. Replies that came since the client's last request go before its own."""
-        answer = Answer(self._speakers if write else frozenset(), write or (lambda _: None))
+        thread, last = await self._thread(asking), asking.dialogue[-1]
         missed: list[Event] = []
+        has_begun = False
 
         async def watch(event: Event) -> None:
-            if event.type == "user_message" and event.seq > thread.seen + 1:
-                since = await self._store.read(thread.conversation, thread.seen)
-                missed.extend(earlier for earlier in since if earlier.turn < event.turn)
-                for earlier in missed:
-                    if earlier.type == "replied" or earlier.type == "human_replied":
-                        answer.add(earlier.text)
-            else:
-                answer.see(event)
+            nonlocal has_begun
+            if not has_begun:
+                has_begun = True
+                on_begun()
+                if event.seq > thread.seen + 1:
+                    since = await self._store.read(thread.conversation, thread.seen)
+                    missed.extend(earlier for earlier in since if earlier.turn < event.turn)
+                    answer.catch_up(missed)
+            answer.see(event)
 
-        result = await self._turns.play(message, thread.conversation, watch=watch)
-        if result.reply is not None:
-            answer.add(result.reply)
-        elif not (result.status == "with_human" and answer.text):
-            # The reference also makes this history unlike any other, so that what an operator
-            # does next is sure to reach the right client.
-            reference = thread.conversation[-8:]
-            answer.add(f"{notice(result)} (Reference {reference})")
-        await self._histories.remember(thread, [*missed, *result.events], answer.text)
-        return answer.text, result
+        message = Send(last.text, last.attachments)
+        result = await play_once(self._turns, thread, message, asking.client.user, watch)
+        answer.finish(result)
+        if asking.conversation is None:
+            history, events = (
+                [*asking.dialogue, Said(False, answer.text)],
+                [*missed, *result.events],
+            )
+            try:
+                await self._histories.remember(asking.client, history, thread, events)
+            except Exception:  # With no answer, the client would ask again.
+                logger.exception("The history of %r could not be indexed.", thread.conversation)
+        return result
 
     async def _stream(
-        self,
-        thread: Thread,
-        message: Send,
-        head: dict[str, Any],
-        with_usage: bool,
-        write: Callable[[str], None],
+        self, asking: Asking, head: dict[str, Any], with_usage: bool, write: Callable[[str], None]
     ) -> None:
+        """Nothing is written until the turn has begun, so that a refusal keeps its own status."""
         head = {**head, "object": "chat.completion.chunk"}
 
         def chunk(delta: dict[str, str], finish: str | None = None, **rest: Any) -> None:
             choice = {"index": 0, "delta": delta, "finish_reason": finish, "logprobs": None}
             write(sse.data({**head, "choices": [choice], **rest}))
 
-        chunk({"role": "assistant", "content": ""})
-        try:
-            _, result = await self._answer(thread, message, lambda text: chunk({"content": text}))
-        except Exception as error:
-            write(sse.data(describe(error)[1]))
-            return
+        turns = self._turns
+        answer = Answer(turns.speakers, turns.eager, lambda text: chunk({"content": text}))
+        begin = partial(chunk, {"role": "assistant", "content": ""})
+        result = await self._answer(asking, answer, begin)
         chunk({}, "stop", turn_status=result.status)
         if with_usage:
             write(sse.data({**head, "choices": [], "usage": _usage(result)}))

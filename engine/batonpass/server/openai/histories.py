@@ -1,85 +1,82 @@
 """Finds the log for a client that sends nothing but its history.
 
-A history that one log produced goes on in that log, once; after that, in a copy. If several
-logs produced it, nobody can tell whose it is, so only what they all agree on is carried over.
+A history that one chat produced goes on in its log, once; after that, in a branch. If several
+chats produced it, nobody can tell whose it is, so only what they all agree on is carried over.
 What no log vouches for is imported as quoted text.
 """
 
 import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import reduce
 from itertools import accumulate
 
 from batonpass.core.log.events import Event
 from batonpass.runtime.runner import Runner
 from batonpass.server.openai.chat_request import Said
+from batonpass.server.openai.copies import Copies, Start, blocked_key
 from batonpass.server.openai.digest import digest
-from batonpass.server.openai.history_index import fingerprint, tells_more
-from batonpass.server.openai.importing import Exchange, Importer
+from batonpass.server.openai.history_index import are_of_one_chat, endings, fingerprint, tells_more
+from batonpass.server.openai.named import Requests
+from batonpass.server.openai.takeovers import MAYBE_REGENERATED, UNREACHABLE, Takeovers
+from batonpass.server.openai.thread import Client, Thread, deleted, hashed, opening_for, opening_of
 from batonpass.stores.history_index import Mark, history_index
 from batonpass.stores.protocol import WAIT_SECONDS
 
 LOOK_BACK = 20  # how many of a history's last replies are looked up
 
 
-@dataclass(frozen=True, slots=True)
-class Thread:
-    """Where a request's turn is played.
-
-    The client has been told of the log up to `seen`, and `digest` stands for that much. `key` is
-    the fingerprint of the request's history, if the answer is to be indexed.
-    """
-
-    conversation: str
-    seen: int
-    digest: str = ""
-    key: str | None = None
-    owner: str | None = None
-    """The agent who gets the request's message, if every log of its history agrees on that."""
-    message_key: str = ""
-    """The fingerprint of that message alone, under which it is noted if it is blocked."""
-
-
 class Histories:
     def __init__(self, runner: Runner) -> None:
         self._store = runner.store
-        self._importer = Importer(runner)
         self._index = history_index(runner.store)
+        self._copies = Copies(runner)
+        self._takeovers = Takeovers(runner)
 
-    async def find(self, client: str, dialogue: Sequence[Said]) -> Thread:
-        """The thread for `dialogue`'s last message. Different `client`s have nothing in common."""
-        thread = await self._find(client, dialogue)
-        return replace(thread, message_key=_message_key(client, dialogue[-1]))
+    async def find(self, client: Client, dialogue: Sequence[Said]) -> Thread:
+        """The thread for `dialogue`'s last message. An idempotency key always gets the same one."""
+        if not client.idempotency_key:
+            return await self._find(client, dialogue)
+        key = _key_of_repeats(client)
+        # Nothing is stored under this id. Its lease lines up the requests of all servers.
+        async with self._store.hold(key, wait=WAIT_SECONDS, on_cancel=lambda: None):
+            if thread := await self.first_thread(client):
+                return thread
+            thread = await self._find(client, dialogue)
+            both = f"{thread.digest} {thread.message_id}"
+            mark = Mark(
+                conversation=thread.conversation, seq=thread.seen, digest=both, owner=thread.owner
+            )
+            await self._index.add(key, mark)
+            return thread
 
-    async def _find(self, client: str, dialogue: Sequence[Said]) -> Thread:
-        *keys, key = accumulate(dialogue, fingerprint, initial=client)
-        history, owner = dialogue[:-1], None
-        for length in range(len(history), 1, -2)[:LOOK_BACK]:
-            marks = await self._index.marks(keys[length])
-            whole = length == len(history)
-            if whole and len({mark.owner for mark in marks}) == 1:
-                owner = marks[0].owner
-            if len({mark.digest for mark in marks}) != 1 or not marks[0].conversation:
-                continue
-            mark, sole = marks[0], len(marks) == 1
-            if whole and sole and await self._can_go_on(mark, keys[length]):
-                return Thread(mark.conversation, mark.seq, mark.digest, key, owner)
-            if log := await self._log_at(mark, sole):
-                if whole:
-                    id = _new_id()
-                    await self._create(id, await self._importer.branch(id, log))
-                    return Thread(id, mark.seq, mark.digest, key, owner)
-                return await self._import(client, log, history[length:], owner, key)
-        return await self._import(client, [], history, owner, key)
+    async def first_thread(self, client: Client) -> Thread | None:
+        """The thread of an earlier request with the same idempotency key."""
+        marks = await self._index.marks(_key_of_repeats(client)) if client.idempotency_key else ()
+        if not marks:
+            return None
+        mark = marks[0]
+        if not mark.conversation:
+            raise deleted()
+        log = await self._store.read(mark.conversation, max(mark.seq - 1, 0))
+        if mark.seq and not log:
+            raise deleted()
+        log_digest, message_id = mark.digest.split(" ")
+        has_begun = any(event.message_id == message_id for event in log)
+        return Thread(mark.conversation, mark.seq, log_digest, mark.owner, message_id, has_begun)
 
-    async def remember(self, thread: Thread, events: Sequence[Event], answer: str) -> None:
-        """Index `answer`, which tells the client of `events`: all that follow `thread.seen`."""
-        ended = events[-1]
-        if thread.key is None or ended.type != "turn_ended":
-            return
+    async def remember(
+        self, client: Client, history: Sequence[Said], thread: Thread, events: Sequence[Event]
+    ) -> None:
+        """Index `history`. Its last answer tells of `events`: all that follow `thread.seen`."""
+        ended, key = events[-1], reduce(fingerprint, history[:-1], client.scope)
+        if ended.type != "turn_ended" or not thread.message_id.startswith(_stem(key)):
+            return  # An idempotency key came again with other messages.
+        turn = (event for event in events if event.turn == ended.turn)
+        blocked = any(event.type == "user_message" and event.blocked for event in turn)
         plain = ended.status == "replied" and ended.position and ended.position.allowed is None
         owner = ended.owner if plain else None
-        if events[0].type == "user_message" and events[0].blocked:
+        if blocked and events[0].turn == ended.turn:
             owner = thread.owner  # Nothing else has happened since the last answer.
         mark = Mark(
             conversation=thread.conversation,
@@ -87,68 +84,132 @@ class Histories:
             digest=digest(thread.digest, events),
             owner=owner,
         )
-        key = fingerprint(thread.key, Said(False, answer))
-        if tells_more(mark, await self._index.marks(key)):
+        await self._add_whole(fingerprint(key, history[-1]), mark)
+        # The next request may lack a quarter of these messages, and still have this ending.
+        for ending in endings(client.scope, history, len(history) * 3 // 4)[-1:]:
+            await self._add(ending, mark)
+        if blocked and not await self._index.marks(note := blocked_key(client, *history[-2:])):
+            await self._index.add(note, mark)
+
+    async def _add(self, key: str, mark: Mark) -> bool:
+        is_news = tells_more(mark, await self._index.marks(key))
+        if is_news:
             await self._index.add(key, mark)
-        if any(e.type == "user_message" and e.blocked and e.turn == ended.turn for e in events):
-            blocked_key = fingerprint(thread.message_key, Said(False, answer))
-            if not await self._index.marks(blocked_key):
-                await self._index.add(blocked_key, mark)
+        return is_news
 
-    async def _can_go_on(self, mark: Mark, key: str) -> bool:
-        tail = await self._store.read(mark.conversation, mark.seq - 1)
-        if not tail or any(event.type == "user_message" for event in tail):
-            return False
-        return await self._index.claim(key)
+    async def _add_whole(self, key: str, mark: Mark) -> None:
+        """A history that several chats have produced leads to none of their logs."""
+        is_news = await self._add(key, mark)
+        marks = await self._index.marks(key)
+        if not are_of_one_chat(marks):
+            for each in marks if is_news else [mark]:
+                if each.conversation:
+                    await self._takeovers.strand(each)
 
-    async def _log_at(self, mark: Mark, sole: bool) -> Sequence[Event]:
-        """The log up to `mark`; if it is surely this client's, with what operators did next."""
-        log = await self._store.read(mark.conversation)
-        if digest("", log[: mark.seq]) != mark.digest:
-            return ()  # It was deleted.
-        end = mark.seq
-        for event in log[mark.seq :] if sole else ():
-            if event.type == "user_message":
-                break
-            if event.type == "turn_ended":
-                end = event.seq
-        return log[:end]
+    async def _find(self, client: Client, dialogue: Sequence[Said]) -> Thread:
+        *keys, key = accumulate(dialogue, fingerprint, initial=client.scope)
+        history = dialogue[:-1]
+        start = await self._longest_known_start(client, history, keys)
+        known = [mark.conversation for mark in start.marks if mark.conversation]
+        opening = opening_of(known[0]) if known else opening_for(client, dialogue[0])
+        is_whole = start.length == len(history)
+        if are_of_one_chat(start.marks):
+            if is_whole and client.is_retrying and (first := await self._first_try(start, key)):
+                return first
+            thread = await self._in_its_chat(start, is_whole)
+        else:
+            thread = await self._in_held_twin(client, opening, known, key)
+        thread = thread or await self._copies.make(client, history, start, opening)
+        return replace(thread, message_id=_stem(key) + secrets.token_hex(8))
 
-    async def _import(
-        self,
-        client: str,
-        start: Sequence[Event],
-        history: Sequence[Said],
-        owner: str | None,
-        key: str,
-    ) -> Thread:
-        # The sides take turns and a history ends with a reply, so only its first may be unasked.
-        messages = [None, *history[:-1]]
-        exchanges = [
-            Exchange(message, said.text, await self._was_blocked(client, message, said))
-            for message, said in zip(messages, history, strict=False)
-            if not said.by_user
+    async def _longest_known_start(
+        self, client: Client, history: Sequence[Said], keys: Sequence[str]
+    ) -> Start:
+        owner = None
+        for length in range(len(history), 1, -2)[:LOOK_BACK]:
+            marks = await self._index.marks(keys[length])
+            if length == len(history):
+                if window := await self._as_window(client, history, marks):
+                    return Start(window, length, window[-1].owner)
+                if are_of_one_chat(marks) or len({mark.owner for mark in marks}) == 1:
+                    owner = marks[-1].owner
+            if are_of_one_chat(marks) or len({mark.digest for mark in marks}) == 1:
+                return Start(marks, length, owner, keys[length])
+        return Start((), 0, owner)
+
+    async def _as_window(
+        self, client: Client, history: Sequence[Said], as_whole: Sequence[Mark]
+    ) -> Sequence[Mark]:
+        """The marks of the one longer chat that ends as `history` does, unless `as_whole` fit."""
+        if as_whole and (not are_of_one_chat(as_whole) or await self._is_latest(as_whole[-1])):
+            return ()
+        marks = [
+            mark
+            for ending in endings(client.scope, history, len(history))
+            for mark in await self._index.marks(ending)
         ]
-        id = _new_id()
-        log = await self._importer.extended(id, start, exchanges, owner) if history else start
-        await self._create(id, log)
-        return Thread(id, len(log), digest("", log), key, owner)
+        if not (as_whole or any(mark.conversation for mark in marks)):
+            return marks  # There are none, or their conversations were deleted.
+        if not are_of_one_chat([*as_whole, *marks]) or not marks:
+            return ()
+        tail = await self._store.read(marks[-1].conversation, marks[-1].seq - 1)
+        is_longer = bool(tail) and tail[0].turn * 2 > len(history)
+        # A chat that repeats itself has windows which are the same as its start.
+        return marks if is_longer and not (as_whole and _has_message(tail)) else ()
 
-    async def _was_blocked(self, client: str, message: Said | None, answer: Said) -> bool:
-        """A hook may not give the same verdict twice, so its first one is looked up."""
-        if message is None or not self._importer.judges_messages:
-            return False
-        return bool(await self._index.marks(fingerprint(_message_key(client, message), answer)))
+    async def _first_try(self, start: Start, key: str) -> Thread | None:
+        """The thread of this same request, if that was the last one in the marked log."""
+        mark = start.marks[-1]
+        last_id = Requests(await self._store.read(mark.conversation, mark.seq)).last_id
+        if last_id and last_id.startswith(_stem(key)):
+            return Thread(mark.conversation, mark.seq, mark.digest, start.owner, last_id, True)
+        return None
 
-    async def _create(self, id: str, log: Sequence[Event]) -> None:
-        if log:
-            async with self._store.hold(id, wait=WAIT_SECONDS, on_cancel=lambda: None) as lease:
-                await lease.append(log)
+    async def _in_its_chat(self, start: Start, is_whole: bool) -> Thread | None:
+        """Go on in the marked log, or in the branch that a person holds. None calls for a copy."""
+        mark, takeovers = start.marks[-1], self._takeovers
+        held = await takeovers.held_branch(mark.conversation)
+        may_go_on = is_whole and held in (None, mark.conversation) and await self._is_latest(mark)
+        if may_go_on and (start.key is None or await self._index.claim(start.key)):
+            return Thread(mark.conversation, mark.seq, mark.digest, start.owner)
+        if held is None and await takeovers.is_held(mark.conversation):
+            held = mark.conversation
+        if held is None:
+            return None
+        log = await self._store.read(held)
+        seen = mark.seq if digest("", log[: mark.seq]) == mark.digest else Requests(log).seen
+        return Thread(held, seen, digest("", log[:seen]))
+
+    async def _in_held_twin(
+        self, client: Client, opening: str, known: Sequence[str], key: str
+    ) -> Thread | None:
+        """The request may come from a chat that a person holds. Go on there, or warn them."""
+        takeovers = self._takeovers
+        for id in await takeovers.held_alike(opening, client.user, known):
+            log = await self._store.read(id)
+            requests = Requests(log)
+            if requests.last_id and requests.last_id.startswith(_stem(key)):
+                if client.is_one_person:
+                    seen = requests.seen_before[requests.last_id]
+                    return Thread(id, seen, digest("", log[:seen]))
+                await takeovers.tell(id, MAYBE_REGENERATED)
+            elif await takeovers.is_stranded(id):
+                await takeovers.tell(id, UNREACHABLE)
+        return None
+
+    async def _is_latest(self, mark: Mark) -> bool:
+        tail = await self._store.read(mark.conversation, mark.seq - 1)
+        return bool(tail) and not _has_message(tail)
 
 
-def _message_key(client: str, message: Said) -> str:
-    return fingerprint(f"blocked for {client}", message)
+def _has_message(events: Sequence[Event]) -> bool:
+    return any(event.type == "user_message" for event in events)
 
 
-def _new_id() -> str:
-    return f"v1-{secrets.token_hex(16)}"
+def _stem(key: str) -> str:
+    """How the `message_id` of a request with that fingerprint begins."""
+    return f"v1-{key[:32]}-"
+
+
+def _key_of_repeats(client: Client) -> str:
+    return hashed("idempotency key", client.scope, client.idempotency_key)

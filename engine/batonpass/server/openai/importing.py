@@ -42,7 +42,7 @@ class Importer:
         self._config = replace(config, hooks=hooks, agent_hooks={})
         self.judges_messages = bool(hooks.before_turn)
 
-    async def branch(self, id: str, log: Sequence[Event]) -> Sequence[Event]:
+    async def branch(self, id: str, user: str | None, log: Sequence[Event]) -> Sequence[Event]:
         """`log` as the start of conversation `id`.
 
         The next message normally voids what is pending. A blocked one would leave the same request
@@ -50,11 +50,16 @@ class Importer:
         """
         last = log[-1]
         if self.judges_messages and last.type == "turn_ended" and last.approvals:
-            return await self.extended(id, log, [], None)
+            return await self.extended(id, user, log, [], None)
         return log
 
     async def extended(
-        self, id: str, start: Sequence[Event], exchanges: Sequence[Exchange], owner: str | None
+        self,
+        id: str,
+        user: str | None,
+        start: Sequence[Event],
+        exchanges: Sequence[Exchange],
+        owner: str | None,
     ) -> list[Event]:
         """The log of conversation `id`: `start`, then `exchanges`, and `owner` to go on."""
         team, log, conversation = self._team, list(start), Conversation(id, self._team)
@@ -62,7 +67,7 @@ class Importer:
         conversation.extend(log, before)
         factory = self._config.deps_factory
         deps = await resolved(factory(id)) if factory and self.judges_messages else None
-        turn = TurnContext(self._config, conversation, deps, None)
+        turn = TurnContext(self._config, conversation, deps, None, user=user)
 
         def record(input: Input) -> None:
             events, state, _ = decide(team, conversation.state, input, time.time())
