@@ -29,6 +29,12 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
 
+@pytest.fixture(autouse=True)
+def prompt_streams(monkeypatch):
+    """A server that stops waits for each open stream's next look at the store."""
+    monkeypatch.setattr("batonpass.server.turns.POLL_SECONDS", 0.1)
+
+
 @pytest.fixture
 def new_page(browser):
     """Gives a page in a browser profile of its own, as another operator would have."""
