@@ -53,5 +53,5 @@ $(AG_UI)/node_modules: $(AG_UI)/package-lock.json
 .venv-peers/.bench: pyproject.toml
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/python -m pip install --quiet 'pip>=25.1'
-	.venv-peers/bin/python -m pip install --quiet -e . --group peers
+	.venv-peers/bin/python -m pip install --quiet -e '.[postgres,server]' --group peers
 	@touch $@

@@ -1,80 +1,112 @@
-"""One measurement of one contender, in a process of its own. Prints it as JSON."""
+"""One contender on one row, in a process of its own.
+
+For each line on its input, it plays one window of turns and prints what a turn cost, as JSON.
+"""
 
 import asyncio
 import json
 import resource
 import sys
-import tempfile
 import time
 from collections import Counter
 from importlib import import_module
 from types import ModuleType
+from typing import NamedTuple
 
-from script import ANSWER, Open, Script
+from script import ANSWER, Open, Script, Turn
 
-MESSAGES_PER_TURN = 6  # the user's, two calls with their results, and the answer
-SECONDS = 2
-WINDOW = 0.1  # seconds of CPU, long enough to hold its share of garbage collection
-
-
-async def cpu_per_turn(open: Open, earlier: int, turns: int) -> tuple[float, int]:
-    """Milliseconds of process CPU a turn in the best window, and how many turns were played.
-
-    Each conversation is timed over `turns` turns that follow `earlier` ones.
-    """
-    windows, spent, timed, played = [], 0.0, 0, 0
-    for _ in range(10):
-        assert await open()() == ANSWER
-    began = time.monotonic()
-    while not windows or time.monotonic() - began < SECONDS:
-        conversations = [open() for _ in range(1 if earlier > 10 else 20)]
-        for turn in conversations * earlier:
-            await turn()
-        start = time.process_time()
-        replies = [await turn() for turn in conversations * turns]
-        spent += time.process_time() - start
-        assert set(replies) == {ANSWER}
-        timed += len(replies)
-        played += len(conversations) * (earlier + turns)
-        if spent >= WINDOW:
-            windows.append(spent / timed * 1000)
-            spent, timed = 0.0, 0
-    return min(windows), played + 10
+WINDOW_SECONDS = 0.2  # of CPU: long enough to hold its share of garbage collection
+WARM_UP_TURNS = 10
+LONG_HISTORY = 100  # turns
+LONG_SET_UP_SECONDS = 2
+TURNS_ON_LONG_HISTORY = 5  # a window; few, so that the history stays near its stated length
+CALLS = {
+    "transfer": {"model": 3, "tool": 1},
+    "sqlite": {"model": 3, "tool": 1},
+    "postgres": {"model": 3, "tool": 1},
+    "supervisor": {"model": 5},
+    "http": {},
+}
 
 
-async def crowd(open: Open, size: int) -> float:
-    await open()()
-    conversations = [open() for _ in range(size)]
-    start = time.perf_counter()
-    replies = await asyncio.gather(*(turn() for turn in conversations))
-    assert set(replies) == {ANSWER}
-    return (time.perf_counter() - start) * 1000
+class Work(NamedTuple):
+    kind: str
+    earlier: int = 0
+    """How many turns each conversation has had before it is timed."""
+    at_once: int = 1
+    latency: float = 0.0
+    """Seconds that the model takes."""
 
 
-async def measure(contender: ModuleType, work: str, size: int, url: str, folder: str) -> float:
-    script = Script(latency=0.05 if work == "crowd" else 0.0)
-    each = {"model": 3, "tool": 1}
-    if work == "http":
-        each = {}
-        ms, played = await cpu_per_turn(contender.http(url), size // 2, 20 if size > 10 else 1)
-    elif work == "crowd":
-        ms, played = await crowd(contender.transfer(script), size), size + 1
-    elif work == "supervisor":
-        each = {"model": 5}
-        ms, played = await cpu_per_turn(contender.supervisor(script), 0, 1)
-    else:
-        options = {"sqlite": {"db": f"{folder}/bench.db"}, "agents": {"others": size}}.get(work, {})
-        earlier = 0 if work == "agents" else -(-size // MESSAGES_PER_TURN)
-        open = contender.transfer(script, **options)
-        ms, played = await cpu_per_turn(open, earlier, 20 if earlier > 10 else 1)
-    assert script.done == Counter({name: n * played for name, n in each.items()}), script.done
-    return ms
+class Bench:
+    def __init__(self, work: Work, script: Script, open: Open) -> None:
+        self.work, self.script, self.open = work, script, open
+        self.played = 0
+        self.long: list[Turn] = []
+
+    async def set_up(self) -> None:
+        await self.play([self.open() for _ in range(WARM_UP_TURNS)])
+        began = time.monotonic()
+        while self.work.earlier >= LONG_HISTORY and time.monotonic() - began < LONG_SET_UP_SECONDS:
+            self.long += await self.conversations(1)
+
+    async def conversations(self, count: int) -> list[Turn]:
+        opened = [self.open() for _ in range(count)]
+        await self.play(opened * self.work.earlier)
+        return opened
+
+    async def play(self, turns: list[Turn]) -> None:
+        if self.work.at_once > 1:
+            replies = await asyncio.gather(*(turn() for turn in turns))
+        else:
+            replies = [await turn() for turn in turns]
+        assert all(reply == ANSWER for reply in replies)
+        self.played += len(turns)
+
+    async def window(self) -> dict[str, float]:
+        """Milliseconds of CPU and of wall time a turn."""
+        cpu, wall, count = 0.0, 0.0, 0
+        while not count or (cpu < WINDOW_SECONDS and not self.long):
+            turns = self.long * TURNS_ON_LONG_HISTORY
+            turns = turns or await self.conversations(max(self.work.at_once, 10))
+            cpu_before, wall_before = time.process_time(), time.perf_counter()
+            await self.play(turns)
+            cpu += time.process_time() - cpu_before
+            wall += time.perf_counter() - wall_before
+            count += len(turns)
+        expected = {name: each * self.played for name, each in CALLS[self.work.kind].items()}
+        assert self.script.done == Counter(expected), self.script.done
+        return {"cpu": cpu * 1000 / count, "wall": wall * 1000 / count}
+
+
+async def opener(contender: ModuleType, kind: str, script: Script, place: str) -> Open:
+    match kind:
+        case "postgres":
+            return await contender.postgres(script, place)
+        case "sqlite":
+            return contender.transfer(script, db=place)
+        case "http":
+            return contender.http(place)
+        case _:
+            return getattr(contender, kind)(script)
+
+
+def peak_megabytes(usage: resource.struct_rusage) -> float:
+    return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+async def main(name: str, work: Work, place: str) -> None:
+    script = Script(latency=work.latency)
+    contender = import_module(f"contenders.with_{name}")
+    bench = Bench(work, script, await opener(contender, work.kind, script, place))
+    await bench.set_up()
+    print("ready", flush=True)
+    for _ in sys.stdin:
+        costs = await bench.window()
+        peak = peak_megabytes(resource.getrusage(resource.RUSAGE_SELF))
+        print(json.dumps({**costs, "mb": peak}), flush=True)
 
 
 if __name__ == "__main__":
-    name, work, size, url = sys.argv[1:]
-    contender = import_module(f"contenders.with_{name}")
-    with tempfile.TemporaryDirectory() as folder:
-        ms = asyncio.run(measure(contender, work, int(size), url, folder))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    print(json.dumps({"ms": ms, "mb": peak / (2**20 if sys.platform == "darwin" else 2**10)}))
+    name, work, place = sys.argv[1:]
+    asyncio.run(main(name, Work(*json.loads(work)), place))

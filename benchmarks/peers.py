@@ -1,6 +1,7 @@
 """Measures batonpass beside its peers and prints the table. Run it with `make bench`.
 
-Each figure comes from a process of its own. Contenders alternate, and the best round counts.
+Each contender runs in a process of its own. They take turns to play a short window, so that a
+change in the machine's speed reaches all of them, and the median window counts.
 """
 
 import argparse
@@ -10,18 +11,24 @@ import platform
 import resource
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
-from script import ANSWER
+from measure import Work
+from servers import loopback_model, running_postgres
+from serving import print_serving
 
-HERE = Path(__file__).parent
 PEERS = ("openai_agents", "agent_framework", "langgraph")
 COLUMNS = ("batonpass", *PEERS, "bare_loop")
 PAIR = COLUMNS[:2]
+DURABLE = (*PAIR, "langgraph")
+UNTRACED = {**os.environ, "LANGSMITH_TRACING": "false", "ENABLE_INSTRUMENTATION": "false"}
+CLOCKS = {"cpu": "CPU", "wall": "wall time"}
 FLOOR = """
 import anyio, pydantic
 class Model(pydantic.BaseModel):
@@ -33,50 +40,58 @@ anyio.run(anyio.sleep, 0)
 
 class Row(NamedTuple):
     title: str
-    work: str
-    size: int
+    work: Work
     contenders: tuple[str, ...]
-    target: float  # times less than the fastest peer of the row
+    clocks: tuple[str, ...] = ("cpu",)
+    windows: int = 5
 
 
 ROWS = (
-    Row("Transfer + tool + answer", "transfer", 0, COLUMNS, 20),
-    Row("Supervisor with two members", "supervisor", 0, COLUMNS, 20),
-    Row("The first, after 1,000 messages", "transfer", 1000, PAIR, 100),
-    Row("The first on SQLite, after 10 messages", "sqlite", 10, PAIR, 10),
-    Row("The first on SQLite, after 1,000 messages", "sqlite", 1000, PAIR, 30),
-    Row("One HTTP call, 10 messages", "http", 10, PAIR, 2.5),
-    Row("One HTTP call, 1,000 messages", "http", 1000, PAIR, 8),
-    Row("1,000 conversations at once (wall time)", "crowd", 1000, COLUMNS, 25),
+    Row("In memory", Work("transfer"), COLUMNS),
+    Row("In memory, after 200 turns", Work("transfer", earlier=200), PAIR),
+    Row("In memory, 1,000 at once", Work("transfer", 0, 1000, 0.05), COLUMNS, ("wall",), 1),
+    Row("SQLite, after 2 turns", Work("sqlite", earlier=2), PAIR),
+    Row("SQLite, after 200 turns", Work("sqlite", earlier=200), PAIR),
+    Row("PostgreSQL, one at a time", Work("postgres"), DURABLE, ("cpu", "wall")),
+    Row("PostgreSQL, 100 at once", Work("postgres", at_once=100), DURABLE, ("cpu", "wall")),
+    Row("Supervisor with two members", Work("supervisor"), COLUMNS),
+    Row("One HTTP call, after 10 messages", Work("http", earlier=5), PAIR),
+    Row("One HTTP call, after 400 messages", Work("http", earlier=200), PAIR),
 )
 
 
-class Endpoint(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
+def measure(row: Row, place: Callable[[], str]) -> dict[str, dict[str, float]]:
+    """Each contender's medians. `place` gives each its database or its model's URL."""
+    script, work = Path(__file__).with_name("measure.py"), json.dumps(row.work)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with ExitStack() as stack:
+        processes = {
+            name: stack.enter_context(
+                subprocess.Popen(
+                    [sys.executable, script, name, work, place()], env=UNTRACED, **pipes
+                )
+            )
+            for name in row.contenders
+        }
+        for name, process in processes.items():
+            assert process.stdout.readline() == "ready\n", f"{name} did not start"
+        windows = {name: [] for name in processes}
+        for _ in range(row.windows):
+            for name, process in processes.items():
+                print(file=process.stdin, flush=True)
+                windows[name].append(json.loads(process.stdout.readline()))
+    return {
+        name: {key: median(window[key] for window in found) for key in found[0]}
+        for name, found in windows.items()
+    }
 
-    def do_POST(self) -> None:
-        self.rfile.read(int(self.headers["Content-Length"]))
-        message = {"role": "assistant", "content": ANSWER}
-        choices = [{"index": 0, "finish_reason": "stop", "message": message}]
-        reply = {"id": "1", "object": "chat.completion", "created": 0, "model": "stub"}
-        body = json.dumps({**reply, "choices": choices}).encode()
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
 
-    def log_message(self, *_: object, **__: object) -> None:
-        pass
-
-
-def measure(name: str, work: str, size: int, url: str = "") -> tuple[float, float]:
-    """Milliseconds, and the process's peak memory in MB."""
-    command = [sys.executable, str(HERE / "measure.py"), name, work, str(size), url]
-    quiet = {**os.environ, "LANGSMITH_TRACING": "false", "ENABLE_INSTRUMENTATION": "false"}
-    found = json.loads(subprocess.check_output(command, env=quiet))
-    return found["ms"], found["mb"]
+def print_row(row: Row, found: dict[str, dict[str, float]]) -> None:
+    for clock in row.clocks:
+        ms = {name: costs[clock] for name, costs in found.items()}
+        ratio = min(ms[name] for name in PEERS if name in ms) / ms["batonpass"]
+        cells = " | ".join(f"{ms[name]:,.2f}" if name in ms else "" for name in COLUMNS)
+        print(f"| {row.title}: {CLOCKS[clock]} | {cells} | {ratio:.1f} |", flush=True)
 
 
 def import_cost(code: str) -> float:
@@ -88,49 +103,46 @@ def import_cost(code: str) -> float:
     return (spent() - before) * 1000
 
 
+def print_imports() -> None:
+    codes = ("import batonpass, batonpass_patterns", FLOOR, "import agents")
+    costs = zip(*([import_cost(code) for code in codes] for _ in range(3)), strict=True)
+    own, floor, peer = map(median, costs)
+    print(
+        f"Importing takes {own:.0f} ms of CPU: {own / floor:.1f} times as much as importing and "
+        f"first using pydantic and anyio. openai-agents takes {peer:,.0f} ms."
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument(
-        "works", nargs="*", help="transfer, supervisor, sqlite, http, crowd, import"
-    )
-    options = parser.parse_args()
-    server = ThreadingHTTPServer(("127.0.0.1", 0), Endpoint)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    url = f"http://127.0.0.1:{server.server_port}/v1"
+    parser.add_argument("only", nargs="*", help="words of the rows to run, such as 'postgresql'")
+    only = [word.lower() for word in parser.parse_args().only]
+
+    def wanted(title: str) -> bool:
+        return not only or any(word in title.lower() for word in only)
 
     packages = ("openai-agents", "agent-framework-core", "langgraph")
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores;", end=" ")
     print(", ".join(f"{name} {version(name)}" for name in packages), end="\n\n")
-    print("| Work, in ms | " + " | ".join(COLUMNS).replace("_", "-") + " | Ratio | Target |")
-    print("|---" * (len(COLUMNS) + 3) + "|")
-    ours = {}
-    for row in (row for row in ROWS if row.work in (options.works or [row.work])):
-        rounds = [
-            {name: measure(name, row.work, row.size, url) for name in row.contenders}
-            for _ in range(options.rounds)
-        ]
-        best = {name: min(found[name] for found in rounds) for name in row.contenders}
-        ours[row.work, row.size] = best["batonpass"]
-        ratio = min(best[name][0] for name in PEERS if name in best) / best["batonpass"][0]
-        cells = " | ".join(f"{best[name][0]:,.2f}" if name in best else "" for name in COLUMNS)
-        verdict = f"{row.target:g}x, {'met' if ratio >= row.target else 'MISSED'}"
-        print(f"| {row.title} | {cells} | {ratio:.1f}x | {verdict} |", flush=True)
-
-    print()
-    if ("transfer", 0) in ours:
-        growth = ours["transfer", 1000][0] / ours["transfer", 0][0]
-        print(f"A turn after 1,000 messages costs {growth:.2f}x a first turn (target 1.5x).")
-    if ("crowd", 1000) in ours:
-        print(f"1,000 conversations peak at {ours['crowd', 1000][1]:.0f} MB (target 100 MB).")
-    if "import" in (options.works or ["import"]):
-        codes = ("import batonpass, batonpass_patterns", FLOOR, "import agents")
-        costs = zip(*([import_cost(code) for code in codes] for _ in range(7)), strict=True)
-        own, floor, peer = map(min, costs)
-        print(
-            f"Import takes {own:.0f} ms: {own / floor:.2f}x importing and first using pydantic "
-            f"and anyio (target 2x). openai-agents takes {peer:.0f} ms."
-        )
+    print("| A turn, in ms | " + " | ".join(COLUMNS).replace("_", "-") + " | Ratio |")
+    print("|---" + "|--:" * (len(COLUMNS) + 1) + "|")
+    notes = []
+    with tempfile.TemporaryDirectory() as folder, loopback_model() as url, running_postgres() as db:
+        places = {
+            "sqlite": lambda: f"{tempfile.mkdtemp(dir=folder)}/bench.db",
+            "postgres": db.fresh_database,
+            "http": lambda: url,
+        }
+        for row in (row for row in ROWS if wanted(row.title)):
+            found = measure(row, places.get(row.work.kind, lambda: ""))
+            print_row(row, found)
+            if row.work.at_once > 1:
+                notes.append(f"{row.title}: batonpass peaks at {found['batonpass']['mb']:.0f} MB.")
+        print("", *notes, sep="\n")
+        if wanted("serve"):
+            print_serving(db.fresh_database(), url)
+    if wanted("importing"):
+        print_imports()
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ QUESTION = "Where is the refund for order 1042?"
 ANSWER = "Your refund was sent yesterday."
 FOUND = "refunded yesterday"
 MEMBERS = {"research": "Notes on the order.", "writer": "A draft of the reply."}
+CONNECTIONS = 8  # to PostgreSQL
 
 Step = tuple[Literal["transfer", "lookup", "say"], str]
 # A contender is a function that opens a conversation; that gives a function that plays one turn.

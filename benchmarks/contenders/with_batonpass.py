@@ -1,7 +1,7 @@
 from collections.abc import Callable
 from itertools import count
 
-from script import MEMBERS, QUESTION, Open, Script, Turn
+from script import CONNECTIONS, MEMBERS, QUESTION, Open, Script, Turn
 
 import batonpass as bp
 from batonpass_patterns import Router, Supervisor
@@ -37,12 +37,20 @@ def conversations(runner: bp.Runner) -> Open:
     return open
 
 
-def transfer(script: Script, db: str | None = None, others: int = 0) -> Open:
+def desk(script: Script, others: int = 0) -> Router:
     billing = bp.Agent("billing", instructions="billing", tools=[script.tool()])
     idle = [bp.Agent(f"other{n}", instructions="other") for n in range(others)]
-    team = Router(bp.Agent("triage", instructions="triage"), [billing, *idle])
+    return Router(bp.Agent("triage", instructions="triage"), [billing, *idle])
+
+
+def transfer(script: Script, db: str | None = None, others: int = 0) -> Open:
     store = bp.SQLiteStore(db) if db else None
-    return conversations(bp.Runner(team, model=Scripted(script), store=store))
+    return conversations(bp.Runner(desk(script, others), model=Scripted(script), store=store))
+
+
+async def postgres(script: Script, url: str) -> Open:
+    store = bp.PostgresStore(url, connections=CONNECTIONS)
+    return conversations(bp.Runner(desk(script), model=Scripted(script), store=store))
 
 
 def supervisor(script: Script) -> Open:

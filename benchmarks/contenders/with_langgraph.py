@@ -9,7 +9,7 @@ from langchain_core.outputs import ChatGeneration, ChatResult
 from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command
-from script import MEMBERS, QUESTION, Open, Script
+from script import CONNECTIONS, MEMBERS, QUESTION, Open, Script, Turn
 
 ids = count()
 
@@ -30,7 +30,7 @@ class Scripted(BaseChatModel):
         return ChatResult(generations=[ChatGeneration(message=message)])
 
 
-def _conversations(script: Script, names: list[str]) -> Open:
+def _conversations(script: Script, names: list[str], checkpointer: Any = None) -> Open:
     model = Scripted(script=script)
 
     def node(name: str) -> Any:
@@ -54,17 +54,36 @@ def _conversations(script: Script, names: list[str]) -> Open:
         builder.add_node(name, node(name))
     if "billing" in names:
         builder.add_node("tools", ToolNode([script.tool()])).add_edge("tools", "billing")
-    graph = builder.add_edge(START, names[0]).compile()
+    graph = builder.add_edge(START, names[0]).compile(checkpointer)
 
-    async def turn() -> str:
-        state = await graph.ainvoke({"messages": [HumanMessage(QUESTION)]})
-        return str(state["messages"][-1].content)
+    def open() -> Turn:
+        config = {"configurable": {"thread_id": f"c{next(ids)}"}} if checkpointer else None
 
-    return lambda: turn
+        async def turn() -> str:
+            state = await graph.ainvoke({"messages": [HumanMessage(QUESTION)]}, config)
+            return str(state["messages"][-1].content)
+
+        return turn
+
+    return open
 
 
 def transfer(script: Script) -> Open:
     return _conversations(script, ["triage", "billing"])
+
+
+async def postgres(script: Script, url: str) -> Open:
+    """At its default durability, which writes each step while the next one runs."""
+    from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+    from psycopg.rows import dict_row
+    from psycopg_pool import AsyncConnectionPool
+
+    settings = {"autocommit": True, "prepare_threshold": 0, "row_factory": dict_row}
+    pool = AsyncConnectionPool(url, min_size=CONNECTIONS, kwargs=settings, open=False)
+    await pool.open(wait=True)
+    saver = AsyncPostgresSaver(pool)
+    await saver.setup()
+    return _conversations(script, ["triage", "billing"], saver)
 
 
 def supervisor(script: Script) -> Open:

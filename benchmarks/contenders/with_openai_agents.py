@@ -1,4 +1,6 @@
 import json
+from collections.abc import Callable
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -9,7 +11,7 @@ from openai.types.responses import (
     ResponseOutputMessage,
     ResponseOutputText,
 )
-from script import MEMBERS, QUESTION, Open, Script, Turn
+from script import CONNECTIONS, MEMBERS, QUESTION, Open, Script, Turn
 
 agents.set_tracing_disabled(True)
 ids = count()
@@ -45,9 +47,9 @@ class Scripted(agents.Model):
         raise NotImplementedError("The benchmark does not stream.")
 
 
-def _conversations(entry: agents.Agent, db: str | None = None) -> Open:
+def _conversations(entry: agents.Agent, new_session: Callable[[str], Any] | None = None) -> Open:
     def open() -> Turn:
-        session = agents.SQLiteSession(f"c{next(ids)}", db) if db else None
+        session = new_session(f"c{next(ids)}") if new_session else None
         last: list[agents.RunResult] = []
 
         async def turn() -> str:
@@ -65,9 +67,24 @@ def _agent(name: str, model: agents.Model, **options: Any) -> agents.Agent:
     return agents.Agent(name=name, instructions=name, model=model, **options)
 
 
-def transfer(script: Script, db: str | None = None) -> Open:
+def _triage(script: Script) -> agents.Agent:
     billing = _agent("billing", Scripted(script), tools=[agents.function_tool(script.tool())])
-    return _conversations(_agent("triage", Scripted(script), handoffs=[billing]), db)
+    return _agent("triage", Scripted(script), handoffs=[billing])
+
+
+def transfer(script: Script, db: str | None = None) -> Open:
+    new_session = partial(agents.SQLiteSession, db_path=db) if db else None
+    return _conversations(_triage(script), new_session)
+
+
+async def postgres(script: Script, url: str) -> Open:
+    from agents.extensions.memory import SQLAlchemySession
+    from sqlalchemy.ext.asyncio import create_async_engine
+
+    url = url.replace("postgresql:", "postgresql+asyncpg:")
+    engine = create_async_engine(url, pool_size=CONNECTIONS, max_overflow=0)
+    await SQLAlchemySession("first", engine=engine, create_tables=True).get_items()
+    return _conversations(_triage(script), partial(SQLAlchemySession, engine=engine))
 
 
 def supervisor(script: Script) -> Open:

@@ -113,8 +113,7 @@ class Postgres:
         program = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
         if not program:
             pytest.skip("PgBouncer is not installed (on Debian: apt-get install pgbouncer)")
-        database = f"pooled_{next(self._schemas)}"
-        self.execute(f"CREATE DATABASE {database}")
+        database = self.fresh_database().rpartition("/")[2]
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         files = {
@@ -138,6 +137,11 @@ class Postgres:
         with self._psycopg.connect(url or self.url, autocommit=True) as connection:
             cursor = connection.execute(sql)
             return cursor.fetchall() if cursor.description else None
+
+    def fresh_database(self):
+        database = f"database_{next(self._schemas)}"
+        self.execute(f"CREATE DATABASE {database}")
+        return f"{self.url.rpartition('/')[0]}/{database}"
 
     def fresh_url(self):
         schema = f"test_{next(self._schemas)}"
