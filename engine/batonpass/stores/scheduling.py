@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import anyio
@@ -9,13 +10,17 @@ import anyio
 Schedule = Callable[[Callable[[], object]], object]
 
 
+@dataclass(frozen=True, slots=True)
+class _Scheduler:
+    soon: Schedule
+
+    def __call__(self, callback: Callable[[], object]) -> None:
+        with suppress(RuntimeError):  # The loop has ended, so nobody is waiting.
+            self.soon(callback)
+
+
 def scheduler() -> Schedule:
-    """A function by which any thread can have the running event loop call something."""
+    """Lets any thread have the running event loop call something. Those of one loop are equal."""
     loop: Any = anyio.lowlevel.current_token().native_token
     soon = getattr(loop, "call_soon_threadsafe", None) or loop.run_sync_soon  # asyncio, or trio
-
-    def schedule(callback: Callable[[], object]) -> None:
-        with suppress(RuntimeError):  # The loop has ended, so nobody is waiting.
-            soon(callback)
-
-    return schedule
+    return _Scheduler(soon)

@@ -15,6 +15,7 @@ from tests.stores.children import converse, desk
 from tests.support.postgres import PASSWORD
 
 psycopg = pytest.importorskip("psycopg", reason="the postgres extra is not installed")
+from batonpass.stores.sql.postgres_connection import Connection  # noqa: E402
 
 
 @pytest.mark.parametrize("committed", [True, False])
@@ -23,18 +24,17 @@ def test_a_connection_lost_at_each_commit_loses_and_doubles_nothing(
 ):
     store = PostgresStore(postgres_url, connections=1, lease_seconds=600)
     anyio.run(store.conversations)
-    commit, commits = psycopg.Connection.commit, itertools.count()
+    commit, commits = Connection.commit, itertools.count()
 
     def lose_every_other(connection):
-        writing = connection.info.transaction_status == psycopg.pq.TransactionStatus.INTRANS
-        if not writing or next(commits) % 2:
+        if next(commits) % 2:
             return commit(connection)
         if committed:
             commit(connection)
         connection.close()
         raise psycopg.OperationalError("server closed the connection unexpectedly")
 
-    monkeypatch.setattr(psycopg.Connection, "commit", lose_every_other)
+    monkeypatch.setattr(Connection, "commit", lose_every_other)
     anyio.run(converse, desk(store, journal), journal, "c")
     log = anyio.run(store.read, "c")
     assert violations(log, [], Limits()) == []
@@ -67,17 +67,18 @@ def test_a_server_that_stays_away_gives_a_typed_error_and_the_store_recovers(
 
 
 def test_a_client_that_stalls_in_a_transaction_is_dropped(postgres_url, journal, monkeypatch):
-    commit, stalled, woken = psycopg.Connection.commit, threading.Event(), threading.Event()
+    commit, stalled, woken = Connection.commit, threading.Event(), threading.Event()
 
     def stall_in_the_first_append(connection):
         if "stalling" in connection.info.dsn and not stalled.is_set():
-            [(stored,)] = connection.execute("SELECT count(*) FROM batonpass_events")
+            connection.queue(b"SELECT count(*) FROM batonpass_events")
+            [(stored,)] = connection.send()
             if stored:
                 stalled.set()
                 woken.wait(60)
         commit(connection)
 
-    monkeypatch.setattr(psycopg.Connection, "commit", stall_in_the_first_append)
+    monkeypatch.setattr(Connection, "commit", stall_in_the_first_append)
     stalling = PostgresStore(
         f"{postgres_url}&application_name=stalling", connections=1, lease_seconds=1, timeout=60
     )

@@ -170,7 +170,12 @@ async def test_a_server_that_freezes_in_a_tool_fails_the_turn_and_repeats_nothin
         await assert_all_fail_in_time([send], "no answer")
     finally:
         freezing.__exit__(None, None, None)
-    assert "unknown" in (await once_it_works(send)).reply and len(runs) == 1
+    # The result was sent with its commit, so the server stores it when it wakes, unless the lease
+    # has been given up by then.
+    result = await once_it_works(send)
+    [finished] = [event for event in result.events if event.type == "tool_finished"]
+    assert (finished.status, result.reply == "Paid.") in {("ok", True), ("unknown", False)}
+    assert len(runs) == 1
 
 
 async def test_a_locked_table_fails_every_call_in_time_and_leaves_no_waiter(postgres, postgres_url):

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable
 
 from batonpass.stores.catalog import Catalog, ConversationRow, Query
 from batonpass.stores.sql import tables
+from batonpass.stores.sql.jobs import Job
 from batonpass.stores.sql.tables import MAX_INTEGER, Session
-from batonpass.stores.sql.worker import Job, Worker
+from batonpass.stores.sql.worker import Worker
 from batonpass.stores.summary import folded
 
 HELD = "id IN (SELECT conversation FROM batonpass_leases WHERE expires > unix_now())"

@@ -4,8 +4,9 @@ import os
 from collections.abc import Callable, Sequence
 
 from batonpass.stores.history_index import Mark
+from batonpass.stores.sql.jobs import Job
 from batonpass.stores.sql.tables import Session
-from batonpass.stores.sql.worker import Job, Worker
+from batonpass.stores.sql.worker import Worker
 
 
 class IndexInTable:
@@ -16,12 +17,12 @@ class IndexInTable:
         return await self._worker_for(fingerprint).run(Job(lambda db: _marks(db, fingerprint)))
 
     async def add(self, fingerprint: str, mark: Mark) -> None:
-        job = Job(lambda db: add(db, fingerprint, mark), lock=fingerprint, durable=True)
+        job = Job(lambda db: add(db, fingerprint, mark), key=fingerprint, durable=True)
         await self._worker_for(fingerprint).run(job)
 
     async def claim(self, fingerprint: str) -> bool:
         claimant = os.urandom(12).hex()
-        job = Job(lambda db: claim(db, fingerprint, claimant), lock=fingerprint, durable=True)
+        job = Job(lambda db: claim(db, fingerprint, claimant), key=fingerprint, durable=True)
         return await self._worker_for(fingerprint).run(job)
 
 

@@ -10,7 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from batonpass.stores.sql import tables
-from batonpass.stores.sql.worker import Job, Worker
+from batonpass.stores.sql.jobs import Job
+from batonpass.stores.sql.worker import Worker
 
 LOOK_SECONDS = 0.1
 RENEWALS_PER_LEASE = 5

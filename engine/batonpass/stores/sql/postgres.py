@@ -47,4 +47,4 @@ class PostgresStore(SQLStore):
             self._address, self._create, self._connections, self._lease_seconds, self._timeout
         )
         count = max(self._connections, 2)
-        return [Worker(server.perform, server.release, 1, self._timeout) for _ in range(count)]
+        return [Worker(server, self._timeout) for _ in range(count)]

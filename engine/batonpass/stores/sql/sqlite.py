@@ -7,9 +7,6 @@ from batonpass.core.errors import StoreError
 from batonpass.stores.sql.store import LEASE_SECONDS, SQLStore
 from batonpass.stores.sql.worker import Worker
 
-# Writes that queue up during a flush share the next one.
-BATCH = 256
-
 
 class SQLiteStore(SQLStore):
     """Keeps conversations in a file on a local disk, which is opened on first use.
@@ -50,4 +47,4 @@ class SQLiteStore(SQLStore):
         from batonpass.stores.sql.sqlite_file import SQLiteFile
 
         files = [SQLiteFile(self.path, self._create) for _ in ("writes", "long reads")]
-        return [Worker(file.perform, file.close, BATCH, self._timeout) for file in files]
+        return [Worker(file, self._timeout) for file in files]

@@ -4,18 +4,18 @@ import os
 import sqlite3
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from batonpass.core.errors import BatonpassError, StoreError
+from batonpass.core.errors import StoreError
 from batonpass.stores.sql import schema
+from batonpass.stores.sql.jobs import Job, Unavailable, run_all
 from batonpass.stores.sql.migration import migrate
-from batonpass.stores.sql.worker import Job
 
 APPLICATION_ID = int.from_bytes(b"batn")
 # SQLite waits this long for a lock, and then each job's own deadline decides whether to go on.
 BUSY_SECONDS = 0.05
-RETRY_SECONDS = 0.002
 COMPACT = "WITHOUT ROWID"
 FOREIGN = "is not a batonpass store. It is left untouched; choose another path"
 READ_ONLY = "cannot be written. SQLite must be able to write to it and its folder, even to read"
@@ -34,6 +34,10 @@ class _Connection(sqlite3.Connection):
     repeated = False  # A local commit is never in doubt, so no job is run twice.
     flushes: bool | None = None
 
+    def require(self, condition: str, parameters: Sequence[object], refusal: Exception) -> None:
+        if self.execute(f"SELECT {condition}", parameters).fetchall() != [(1,)]:
+            raise refusal
+
 
 class SQLiteFile:
     def __init__(self, path: Path, create: bool) -> None:
@@ -43,32 +47,13 @@ class SQLiteFile:
         self._lock = threading.RLock()
 
     def perform(self, jobs: list[Job[Any]]) -> None:
-        while waiting := self._try_once(jobs):
-            for job in set(jobs).difference(waiting):
-                job.finish()
-            jobs = waiting
-            time.sleep(RETRY_SECONDS)
-
-    def _try_once(self, jobs: list[Job[Any]]) -> list[Job[Any]]:
-        """Run the writes in one transaction, then the reads, which so see only what is stored.
-
-        Returns the jobs that found the file locked and may wait on, with the reads behind them.
-        """
-        waiting: list[Job[Any]] = []
-        with self._lock:
-            if writes := [job for job in jobs if job.writes]:
-                self._attempt(writes)
-            for job in jobs:
-                if not job.writes:
-                    if waiting:
-                        waiting.append(job)
-                        continue
-                    self._attempt([job])
-                locked = job.error and _code(job.error.__cause__) == sqlite3.SQLITE_BUSY
-                if locked and time.monotonic() < job.deadline:
-                    job.error = None
-                    waiting.append(job)
-        return waiting
+        try:
+            with self._lock:
+                self._run(self._connection or self._connect(), jobs)
+        except (sqlite3.Error, OSError) as error:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            problem = self._problem(f"{PROBLEMS.get(code, 'cannot be used')} ({error})")
+            raise Unavailable(*problem.args) if code == sqlite3.SQLITE_BUSY else problem from error
 
     def close(self) -> None:
         with self._lock:
@@ -78,28 +63,16 @@ class SQLiteFile:
                 self._connection = None
             _open.discard(self)
 
-    def _attempt(self, jobs: list[Job[Any]]) -> None:
-        try:
-            db = self._connection or self._connect()
-            if not jobs[0].writes:
-                jobs[0].value = jobs[0].work(db)
-                return
-            if db.flushes != (durable := any(job.durable for job in jobs)):
-                db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
-                db.flushes = durable
-            with db:
-                db.execute("BEGIN IMMEDIATE")
-                for job in jobs:
-                    try:
-                        job.value = job.work(db)
-                    except BatonpassError as refusal:
-                        job.error = refusal
-        except (sqlite3.Error, OSError, StoreError) as error:
-            for job in jobs:
-                job.error = self._explain(error)
-                if len(jobs) > 1 and _code(error) != sqlite3.SQLITE_BUSY:
-                    job.error = None  # The fault may be another conversation's.
-                    self._attempt([job])
+    def _run(self, db: _Connection, jobs: list[Job[Any]]) -> None:
+        if not jobs[0].writes:
+            run_all(db, jobs)
+            return
+        if db.flushes != (durable := any(job.durable for job in jobs)):
+            db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            db.flushes = durable
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            run_all(db, jobs)
 
     def _connect(self) -> _Connection:
         self._check_path()
@@ -170,20 +143,8 @@ class SQLiteFile:
             raise self._problem(FOREIGN)
         return int(version)
 
-    def _explain(self, error: Exception) -> StoreError:
-        if isinstance(error, StoreError):
-            return error
-        problem = PROBLEMS.get(_code(error), "cannot be used")
-        explained = self._problem(f"{problem} ({error})")
-        explained.__cause__ = error
-        return explained
-
     def _problem(self, problem: str) -> StoreError:
         return StoreError(f"{str(self._path)!r} {problem}.")
-
-
-def _code(error: BaseException | None) -> int:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
 # The last connection to close removes the WAL. Of two that close at once, neither is the last.

@@ -18,8 +18,9 @@ from batonpass.stores.scheduling import scheduler
 from batonpass.stores.sql import tables
 from batonpass.stores.sql.catalog import SQLCatalog
 from batonpass.stores.sql.history_index import IndexInTable
+from batonpass.stores.sql.jobs import BulkWrite, Job
 from batonpass.stores.sql.lease_renewer import LeaseRenewer
-from batonpass.stores.sql.worker import Job, Worker
+from batonpass.stores.sql.worker import Worker
 from batonpass.stores.summary import STILL_RUNNING, summarise, words_of
 
 LEASE_SECONDS = 10.0
@@ -31,8 +32,10 @@ FIRST_POLL, LONGEST_POLL = 0.002, 0.05
 
 
 class SQLLease:
-    def __init__(self, worker: Worker, conversation: str, on_cancel: Callable[[], None]) -> None:
-        self.ticket = os.urandom(12).hex()
+    def __init__(
+        self, worker: Worker, conversation: str, seconds: float, on_cancel: Callable[[], None]
+    ) -> None:
+        self.ticket = tables.Ticket(conversation, os.urandom(12).hex(), seconds)
         self.head = (0, 0.0)
         self._worker = worker
         self._id = conversation
@@ -41,11 +44,11 @@ class SQLLease:
         self._in_line = True
         self._listed_as_running = False
 
-    async def take(self, seconds: float, deadline: float) -> bool:
+    async def take(self, deadline: float) -> bool:
         """Wait for the front of the line. Returns whether that came before `deadline`."""
-        id, ticket, pause = self._id, self.ticket, FIRST_POLL
+        id, ticket, pause = self._id, self.ticket.id, FIRST_POLL
         while True:
-            job = Job(lambda db: tables.join(db, id, ticket, seconds), lock=id)
+            job = BulkWrite(tables.join, self.ticket, key=id)
             if head := await self._worker.run(job, self._schedule):
                 self.head = head
                 return True
@@ -59,22 +62,19 @@ class SQLLease:
     async def append(self, events: Sequence[Event]) -> None:
         if not events:
             return
-        id, ticket, last = self._id, self.ticket, events[-1]
-        summary = summarise(events)
+        last, summary = events[-1], summarise(events)
         batch = tables.Batch(
+            ticket=self.ticket,
             first_seq=events[0].seq,
-            lines=[encode(event) for event in events],
-            words=[words_of(event) for event in events],
+            last_seq=events[0].seq + len(events) - 1,
+            lines=[(encode(event), words_of(event)) for event in events],
             last_at=last.at,
             summary=summary,
             changes_listing=not (self._listed_as_running and summary == STILL_RUNNING),
             ends_lease=last.type == "turn_ended",
         )
-        job = Job(
-            lambda db: tables.append(db, id, ticket, batch),
-            lock=id,
-            durable=any(event.type in ("tool_started", "turn_ended") for event in events),
-        )
+        durable = any(event.type in ("tool_started", "turn_ended") for event in events)
+        job = BulkWrite(tables.append, batch, key=self._id, durable=durable)
         await self._worker.run(job, self._schedule)
         self._listed_as_running = summary.status == "running"
         if batch.ends_lease:
@@ -84,7 +84,7 @@ class SQLLease:
         if not self._in_line:
             return
         self._in_line = False
-        job = Job(lambda db: tables.leave(db, self._id, self.ticket), lock=self._id)
+        job = Job(lambda db: tables.leave(db, [self.ticket]), key=self._id, writes=True)
         # A ticket that cannot be removed expires, and the turn's own error matters more.
         with anyio.move_on_after(seconds, shield=True), suppress(StoreError):
             await self._worker.run(job, self._schedule)
@@ -95,7 +95,7 @@ class SQLLease:
 
 
 class SQLStore:
-    """All the work on one conversation goes to one worker, so it is done in the order asked."""
+    """Every lease writes through one worker, so the turns that run at once share their commits."""
 
     def __init__(self, lease_seconds: float, timeout: float) -> None:
         for name, seconds in (("lease_seconds", lease_seconds), ("timeout", timeout)):
@@ -112,18 +112,22 @@ class SQLStore:
 
     def _start(self) -> None:
         self._workers = self._new_workers()
-        # Long reads have a worker to themselves, and so do renewals where there are enough.
-        # Otherwise one conversation's slow work could cost the others their leases.
+        # Long reads have a worker to themselves. Where there are enough, so do the renewals and the
+        # leases' writes. Otherwise one conversation's slow work could hold up all the others.
         *others, self._long_reader = self._workers
         self._renewer = LeaseRenewer(others[0], self._lease_seconds)
-        self._writers = others[1:] or others
+        self._writer, *rest = others[1:] or others
+        self._others = rest or [self._writer]
         self._queue = WriterQueue()
         for worker in self._workers:
             weakref.finalize(self, worker.stop)
 
     def _worker(self, conversation: str) -> Worker:
+        """The worker for other work. It comes after any write that was not waited for."""
         check_id(conversation)
-        return self._writers[hash(conversation) % len(self._writers)]
+        if self._writer.is_writing(conversation):
+            return self._writer
+        return self._others[hash(conversation) % len(self._others)]
 
     @property
     def history_index(self) -> HistoryIndex:
@@ -140,27 +144,29 @@ class SQLStore:
         self, conversation: str, *, wait: float, on_cancel: Callable[[], None]
     ) -> AsyncIterator[SQLLease]:
         """Become the conversation's only writer, among all processes. See `Store.hold`."""
-        lease = SQLLease(self._worker(conversation), conversation, on_cancel)
+        check_id(conversation)
+        lease = SQLLease(self._writer, conversation, self._lease_seconds, on_cancel)
         deadline = anyio.current_time() + wait
         async with self._queue.ticket(conversation, wait, on_cancel):
-            self._renewer.keep(lease.ticket, lease.cancel)
+            self._renewer.keep(lease.ticket.id, lease.cancel)
             release_seconds: float = RELEASE_SECONDS
             try:
-                if not await lease.take(self._lease_seconds, deadline):
+                if not await lease.take(deadline):
                     raise still_busy(conversation, wait)
                 yield lease
             except StoreError:
                 release_seconds = RELEASE_SECONDS_AFTER_FAILURE
                 raise
             finally:
-                self._renewer.drop(lease.ticket)
+                self._renewer.drop(lease.ticket.id)
                 await lease.release(release_seconds)
 
     async def read(self, conversation: str, after: int = 0) -> Sequence[Event]:
         """The events whose `seq` is above `after`, in order."""
         worker = self._worker(conversation)
         # Even a long read starts here, so that it comes after the writes that were asked for.
-        events = await worker.run(Job(lambda db: tables.read_if_short(db, conversation, after)))
+        short = Job(lambda db: tables.read_if_short(db, conversation, after), key=conversation)
+        events = await worker.run(short)
         if events is not None:
             return events
         return await self._long_reader.run(Job(lambda db: tables.read(db, conversation, after)))
@@ -185,7 +191,7 @@ class SQLStore:
         """Remove a conversation, after any running turn. Returns whether it existed."""
         id = conversation
         async with self.hold(id, wait=WAIT_SECONDS, on_cancel=lambda: None) as lease:
-            job = Job(lambda db: tables.delete(db, id, lease.ticket), lock=id, durable=True)
+            job = Job(lambda db: tables.delete(db, lease.ticket), key=id, durable=True)
             await self._worker(id).run(job)
             return lease.head[0] > 0
 

@@ -6,11 +6,13 @@ good, since nobody else can have written. An append checks its ticket and the lo
 transaction that writes, so a writer that was given up for dead can add nothing.
 
 A database may lose the answer to a commit, so every function here is safe to run twice.
+`join` and `append` serve many conversations with the statements that one would need.
 """
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from hashlib import blake2b
+from itertools import chain
 from typing import Any, NamedTuple, Protocol
 from zlib import crc32
 
@@ -34,27 +36,48 @@ class Session(Protocol):
 
     def execute(self, sql: str, parameters: Sequence[object] = (), /) -> Iterable[Any]: ...
 
-    def executemany(self, sql: str, rows: Iterable[Sequence[object]], /) -> object: ...
+    def executemany(self, sql: str, rows: Sequence[Sequence[object]], /) -> object: ...
+
+    def require(self, condition: str, parameters: Sequence[object], refusal: Exception) -> None:
+        """Unless the condition holds, nothing is stored, and `refusal` is raised by the commit."""
 
 
-def join(db: Session, id: str, ticket: str, seconds: float) -> tuple[int, float] | None:
-    """Get in line, or stay there. At the front, this gives the head of the log."""
+class Ticket(NamedTuple):
+    conversation: str
+    id: str
+    seconds: float
+    """How long it lasts unless it is renewed."""
+
+
+def join(db: Session, tickets: Sequence[Ticket]) -> list[tuple[int, float] | None]:
+    """Get each in line, or leave it there. For one at the front, this gives the head of the log."""
+    given, ids = _values([(ticket.conversation,) for ticket in tickets])
     db.execute(
-        "DELETE FROM batonpass_leases WHERE conversation = ? AND expires <= unix_now()", (id,)
+        f"DELETE FROM batonpass_leases WHERE conversation IN ({given}) AND expires <= unix_now()",
+        ids,
     )
     rows = db.execute(
-        "SELECT ticket, place FROM batonpass_leases WHERE conversation = ? ORDER BY place", (id,)
+        f"WITH given (wanted) AS ({given}) SELECT wanted, last_seq, last_at, ticket, place "
+        "FROM given LEFT JOIN batonpass_conversations ON id = wanted "
+        "LEFT JOIN batonpass_leases ON conversation = wanted",
+        ids,
     )
-    places = dict(rows)
-    if ticket not in places:
-        places[ticket] = max(places.values(), default=0) + 1
-        db.execute(
-            "INSERT INTO batonpass_leases VALUES (?, ?, ?, unix_now() + ?, 0)",
-            (id, ticket, places[ticket], seconds),
-        )
-    if next(iter(places)) != ticket:
-        return None
-    return head(db, id)
+    heads: dict[str, tuple[int, float]] = {}
+    lines: dict[str, dict[str, int]] = {ticket.conversation: {} for ticket in tickets}
+    for id, last_seq, last_at, ticket, place in rows:
+        heads[id] = (last_seq or 0, last_at or 0.0)
+        if ticket:
+            lines[id][ticket] = place
+    joining = []
+    for id, ticket, seconds in tickets:
+        if ticket not in lines[id]:
+            lines[id][ticket] = max(lines[id].values(), default=0) + 1
+            joining.append((id, ticket, lines[id][ticket], seconds))
+    db.executemany("INSERT INTO batonpass_leases VALUES (?, ?, ?, unix_now() + ?, 0)", joining)
+    return [
+        heads[id] if lines[id][ticket] == min(lines[id].values()) else None
+        for id, ticket, _ in tickets
+    ]
 
 
 def head(db: Session, id: str) -> tuple[int, float]:
@@ -73,8 +96,13 @@ def line(db: Session, id: str) -> list[str]:
     return [ticket for (ticket,) in rows]
 
 
-def leave(db: Session, id: str, ticket: str) -> None:
-    db.execute("DELETE FROM batonpass_leases WHERE conversation = ? AND ticket = ?", (id, ticket))
+def leave(db: Session, tickets: Sequence[Ticket]) -> None:
+    given, values = _values([(ticket.conversation, ticket.id) for ticket in tickets])
+    db.execute(
+        "DELETE FROM batonpass_leases "
+        f"WHERE (conversation, ticket) IN (SELECT * FROM ({given}) AS given)",
+        values,
+    )
 
 
 def renew(db: Session, tickets: list[str], seconds: float) -> None:
@@ -118,10 +146,11 @@ def cancelled(db: Session) -> list[str]:
 class Batch(NamedTuple):
     """The events of one append, ready to be stored."""
 
+    ticket: Ticket
     first_seq: int
-    lines: list[str]
-    words: list[str | None]
-    """For each line, what a search can find in it."""
+    last_seq: int
+    lines: list[tuple[str, str | None]]
+    """Each event as text, and what a search can find in it."""
     last_at: float
     summary: Summary
     changes_listing: bool
@@ -129,40 +158,64 @@ class Batch(NamedTuple):
     ends_lease: bool
 
 
-def append(db: Session, id: str, ticket: str, batch: Batch) -> None:
-    """A refusal comes before any write."""
-    first, lines = batch.first_seq, batch.lines
-    last = first + len(lines) - 1
-    if db.repeated and _is_stored(db, id, last, lines[-1]):
-        return
-    if (stored := _fenced_length(db, id, ticket)) != first - 1:
-        raise ConversationBusy(
-            f"Event {first} does not follow the {stored} that conversation {id!r} holds."
-        )
+def append(db: Session, batches: Sequence[Batch]) -> list[None]:
+    """Store all of the batches, or refuse them all."""
+    new = [batch for batch in batches if not (db.repeated and _is_stored(db, batch))]
+    if new:
+        _fence(db, [(batch.ticket, batch.first_seq - 1) for batch in new])
     db.executemany(
         "INSERT INTO batonpass_events VALUES (?, ?, ?, ?, ?)",
         [
-            (id, seq, _checksum(id, seq, line), line, words)
-            for seq, (line, words) in enumerate(zip(lines, batch.words, strict=True), first)
+            (b.ticket.conversation, seq, _checksum(b.ticket.conversation, seq, line), line, words)
+            for b in new
+            for seq, (line, words) in enumerate(b.lines, b.first_seq)
         ],
     )
-    if batch.changes_listing:
-        _write_row(db, id, last, batch)
-    else:
-        db.execute(
-            "UPDATE batonpass_conversations SET last_seq = ?, last_at = ? WHERE id = ?",
-            (last, batch.last_at, id),
-        )
-    if batch.ends_lease:
-        leave(db, id, ticket)
+    if listed := [batch for batch in new if batch.changes_listing]:
+        _write_listings(db, listed)
+    if others := [batch for batch in new if not batch.changes_listing]:
+        _write_heads(db, others)
+    if ended := [batch.ticket for batch in new if batch.ends_lease]:
+        leave(db, ended)
+    return [None] * len(batches)
 
 
-def _write_row(db: Session, id: str, last_seq: int, batch: Batch) -> None:
-    status, owner, title, expires, only_blocked, user, copy_of = batch.summary
-    at = batch.last_at
-    if only_blocked and _is_with_human(db, id):
-        status = "with_human"
-    db.execute(
+def _fence(db: Session, expected: list[tuple[Ticket, int]]) -> None:
+    """Require that each ticket is still in line, and that its log has the expected length."""
+    given, values = _values([(ticket.conversation, ticket.id, n) for ticket, n in expected])
+    db.require(
+        f"? = (WITH given (wanted, holder, length) AS ({given}) SELECT count(*) FROM given "
+        "JOIN batonpass_leases ON conversation = wanted AND ticket = holder "
+        "LEFT JOIN batonpass_conversations ON id = wanted "
+        "WHERE coalesce(last_seq, 0) = CAST(length AS BIGINT))",
+        (len(expected), *values),
+        # Only a write that was tried alone gets to report its failure.
+        ConversationBusy(
+            f"Nothing was written to conversation {expected[0][0].conversation!r}: the lease has "
+            "ended, or the log is not as its writer left it. If this process was paused or cut "
+            "off in mid-turn, continue with Resume()."
+        ),
+    )
+
+
+def _write_heads(db: Session, batches: list[Batch]) -> None:
+    """The rows exist. This is an INSERT because one statement of that kind can take many."""
+    db.executemany(
+        "INSERT INTO batonpass_conversations (id, last_seq, last_at, updated) VALUES (?, ?, ?, 0) "
+        "ON CONFLICT (id) DO UPDATE SET last_seq = excluded.last_seq, last_at = excluded.last_at",
+        [(batch.ticket.conversation, batch.last_seq, batch.last_at) for batch in batches],
+    )
+
+
+def _write_listings(db: Session, batches: list[Batch]) -> None:
+    rows = []
+    for batch in batches:
+        id, at = batch.ticket.conversation, batch.last_at
+        status, owner, title, expires, only_blocked, user, copy_of = batch.summary
+        if only_blocked and _is_with_human(db, id):
+            status = "with_human"
+        rows.append((id, batch.last_seq, at, at, status, owner, title, expires, user, copy_of))
+    db.executemany(
         "INSERT INTO batonpass_conversations AS stored "
         "(id, last_seq, last_at, updated, status, owner, title, approval_expires, "
         "user_id, copy_of) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
@@ -171,12 +224,13 @@ def _write_row(db: Session, id: str, last_seq: int, batch: Batch) -> None:
         "owner = coalesce(excluded.owner, stored.owner), "
         "title = coalesce(stored.title, excluded.title), "
         "approval_expires = excluded.approval_expires",
-        (id, last_seq, at, at, status, owner, title, expires, user, copy_of),
+        rows,
     )
 
 
-def delete(db: Session, id: str, ticket: str) -> None:
-    _fenced_length(db, id, ticket)
+def delete(db: Session, ticket: Ticket) -> None:
+    id = ticket.conversation
+    _fence(db, [(ticket, head(db, id)[0])])
     db.executemany(
         "INSERT INTO batonpass_deleted_messages VALUES (?) ON CONFLICT DO NOTHING",
         [(_message_hash(id, message_id),) for message_id in _message_ids(db, id)],
@@ -272,20 +326,10 @@ def _message_hash(id: str, message_id: str) -> str:
     return blake2b(f"{id}\0{message_id}".encode(), digest_size=16).hexdigest()
 
 
-def _fenced_length(db: Session, id: str, ticket: str) -> int:
-    rows = list(
-        db.execute(
-            "SELECT last_seq FROM batonpass_leases LEFT JOIN batonpass_conversations "
-            "ON id = conversation WHERE conversation = ? AND ticket = ?",
-            (id, ticket),
-        )
-    )
-    if not rows:
-        raise ConversationBusy(
-            f"The lease on conversation {id!r} has ended, so nothing was written. If this process "
-            "was paused or cut off in mid-turn, continue with Resume()."
-        )
-    return rows[0][0] or 0
+def _values(rows: Sequence[Sequence[object]]) -> tuple[str, list[object]]:
+    """A VALUES clause for the rows, and its parameters."""
+    marks = f"({', '.join('?' * len(rows[0]))})"
+    return f"VALUES {', '.join([marks] * len(rows))}", list(chain.from_iterable(rows))
 
 
 def _is_with_human(db: Session, id: str) -> bool:
@@ -293,10 +337,12 @@ def _is_with_human(db: Session, id: str) -> bool:
     return list(rows) == [("with_human",)]
 
 
-def _is_stored(db: Session, id: str, seq: int, line: str) -> bool:
+def _is_stored(db: Session, batch: Batch) -> bool:
     rows = db.execute(
-        "SELECT event FROM batonpass_events WHERE conversation = ? AND seq = ?", (id, seq)
+        "SELECT event FROM batonpass_events WHERE conversation = ? AND seq = ?",
+        (batch.ticket.conversation, batch.last_seq),
     )
+    line, _ = batch.lines[-1]
     return list(rows) == [(line,)]
 
 

@@ -10,104 +10,57 @@ import os
 import threading
 import time
 from collections.abc import Callable
-from queue import SimpleQueue
-from typing import Any, Generic, TypeVar
+from contextlib import suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
 
 import anyio
 
+from batonpass.core.errors import StoreError
 from batonpass.stores.scheduling import Schedule, scheduler
+from batonpass.stores.sql.jobs import Database, Job, TryAgain, Unavailable
 
 T = TypeVar("T")
 
 EXIT_SECONDS = 3
-
-
-class Job(Generic[T]):
-    """One read or one transaction. `work` is given the connection, and may be run again.
-
-    `lock` names the conversation whose writers must not run meanwhile. A `durable` write must
-    survive a loss of power. The worker sets `deadline`, after which the job waits no longer for a
-    lock or a server.
-    """
-
-    __slots__ = (
-        "deadline",
-        "durable",
-        "error",
-        "lock",
-        "notify",
-        "queued",
-        "value",
-        "work",
-        "writes",
-    )
-    value: T
-    deadline: float
-
-    def __init__(
-        self,
-        work: Callable[[Any], T],
-        *,
-        writes: bool = False,
-        lock: str | None = None,
-        durable: bool = False,
-    ) -> None:
-        self.work = work
-        self.writes = writes or lock is not None
-        self.lock = lock
-        self.durable = durable
-        self.queued = time.monotonic()
-        self.error: Exception | None = None
-        self.notify: Callable[[], object] | None = None
-
-    def finish(self) -> None:
-        """Wake the caller, once."""
-        notify, self.notify = self.notify, None
-        if notify:
-            notify()
-
-    def result(self) -> T:
-        if self.error:
-            raise self.error
-        return self.value
+RETRY_SECONDS = 0.02
+MOST_AT_ONCE = 256
 
 
 class Worker:
-    """Hands whatever has queued up to `perform`, which sets each job's `value` or `error`.
+    """The writes that have queued up share a transaction. If that fails, each is tried alone.
 
-    The thread starts with the first job, and calls `close` when it is stopped.
+    A job that must be tried again holds up only the later jobs with its key. The thread starts
+    with the first job.
     """
 
-    def __init__(
-        self,
-        perform: Callable[[list[Job[Any]]], None],
-        close: Callable[[], None],
-        batch: int,
-        timeout: float,
-    ) -> None:
-        self._perform = perform
-        self._close = close
-        self._batch = batch
+    def __init__(self, database: Database, timeout: float) -> None:
+        self._database = database
         self._timeout = timeout
-        self._last_timed_out = -math.inf
+        self._last_held_up = -math.inf
         self._jobs: SimpleQueue[Job[Any] | None] = SimpleQueue()
+        self._last_writes: dict[str | None, Job[Any]] = {}
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
 
     async def run(self, job: Job[T], schedule: Schedule | None = None) -> T:
         """Cancelling this stops the wait, not the job."""
-        done, soon = anyio.Event(), schedule or scheduler()
-        job.notify = lambda: soon(done.set)
+        done = anyio.Event()
+        job.wake, job.schedule = done.set, schedule or scheduler()
         self._submit(job)
         await done.wait()
         return job.result()
 
     def run_blocking(self, job: Job[T]) -> T:
         done = threading.Event()
-        job.notify = done.set
+        job.wake = done.set
         self._submit(job)
         done.wait()
         return job.result()
+
+    def is_writing(self, key: str) -> bool:
+        return key in self._last_writes
 
     def stop(self) -> threading.Thread | None:
         """End the thread after the work so far. This takes no lock, so a finalizer may call it."""
@@ -123,43 +76,101 @@ class Worker:
                 thread.start()
                 self._thread = thread
                 _running.add(self)
+            if job.writes:
+                self._last_writes[job.key] = job
             self._jobs.put(job)
 
     def _serve(self) -> None:
         stopping = False
+        jobs: list[Job[Any]] = []
         while True:
-            stopping |= self._serve_batch()
-            if stopping and self._jobs.empty():
-                self._close()
+            stopping |= self._take_into(jobs)
+            jobs = self._serve_round(jobs)
+            if stopping and not jobs and self._jobs.empty():
+                self._database.close()
                 with self._lock:
                     if self._jobs.empty():
                         self._thread = None
                         _running.discard(self)
                         return
 
-    def _serve_batch(self) -> bool:
-        """Returns whether a stop was asked for."""
-        taken = [self._jobs.get()]
-        while len(taken) < self._batch and not self._jobs.empty():
+    def _take_into(self, jobs: list[Job[Any]]) -> bool:
+        """Add what has queued up to the jobs left over. Returns whether a stop was asked for."""
+        taken: list[Job[Any] | None] = []
+        if not jobs:
             taken.append(self._jobs.get())
-        jobs = [job for job in taken if job]
-        now = time.monotonic()
+        elif jobs[0].error:
+            with suppress(Empty):
+                taken.append(self._jobs.get(timeout=RETRY_SECONDS))
+        while len(taken) < MOST_AT_ONCE and not self._jobs.empty():
+            taken.append(self._jobs.get())
+        jobs += filter(None, taken)
+        return None in taken
+
+    def _serve_round(self, jobs: list[Job[Any]]) -> list[Job[Any]]:
+        """Returns the jobs that must wait for a later round, in their order."""
+        due, written = [], set()
         for job in jobs:
-            # Time in a queue that moves is free. Time behind a job that timed out counts, or each
-            # caller would wait for the timeouts of all those ahead of it.
-            start = job.queued if job.queued < self._last_timed_out else now
-            job.deadline = start + self._timeout
+            if job.key not in written:
+                due.append(job)
+            if job.writes and job.key is not None:
+                written.add(job.key)
+        self._attempt([job for job in due if not job.alone])
+        for job in due:
+            if job.alone and not job.done:
+                self._attempt([job])
+        return [job for job in jobs if not job.done]
+
+    def _attempt(self, jobs: list[Job[Any]]) -> None:
+        if not (jobs := self._in_time(jobs)):
+            return
+        failure = None
         try:
-            self._perform(jobs)
-        except Exception as error:  # A fault of ours must not leave the callers waiting.
+            self._database.perform(jobs)
+        except Exception as error:  # Even a fault of ours must not leave the callers waiting.
+            failure = error
+        may_pass = isinstance(failure, TryAgain)
+        if may_pass:
+            self._last_held_up = time.monotonic()
+        if failure and not isinstance(failure, Unavailable):
             for job in jobs:
-                job.error = error
+                job.alone = True
+            if len(jobs) > 1:
+                return
+        for job in jobs:
+            job.error = StoreError(str(failure)) if may_pass else failure
+        if not may_pass:
+            self._finish(jobs)
+
+    def _in_time(self, jobs: list[Job[Any]]) -> list[Job[Any]]:
+        """Start the clocks of new jobs, and end those that have failed for too long."""
         now = time.monotonic()
         for job in jobs:
-            if job.error and job.deadline <= now:
-                self._last_timed_out = now
-            job.finish()
-        return len(jobs) < len(taken)
+            if not job.deadline:
+                # Time in a queue that moves is free. Time behind a job that is held up counts, or
+                # each caller would wait for the timeouts of all those ahead of it.
+                start = job.queued if job.queued < self._last_held_up else now
+                job.deadline = start + self._timeout
+            elif job.error and job.deadline <= now:
+                self._finish([job])
+        return [job for job in jobs if not job.done]
+
+    def _finish(self, jobs: list[Job[Any]]) -> None:
+        """Each event loop is called once, since that costs about as much as the rest of a job."""
+        wakes: dict[Schedule, list[Callable[[], object]]] = {}
+        with self._lock:
+            for job in jobs:
+                job.done = True
+                if self._last_writes.get(job.key) is job:
+                    del self._last_writes[job.key]
+                wakes.setdefault(job.schedule, []).append(job.wake)
+        for schedule, callbacks in wakes.items():
+            schedule(partial(_call_all, callbacks))
+
+
+def _call_all(callbacks: list[Callable[[], object]]) -> None:
+    for callback in callbacks:
+        callback()
 
 
 _running: set[Worker] = set()

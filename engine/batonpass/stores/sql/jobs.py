@@ -1,0 +1,102 @@
+"""The work that a `Worker` hands to a database."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, Protocol, TypeVar
+
+from batonpass.stores.scheduling import Schedule
+
+T = TypeVar("T")
+P = TypeVar("P")
+
+
+class Job(Generic[T]):
+    """One read, or one write that is stored whole or not at all.
+
+    Args:
+        work: Is given the connection, and may be run again.
+        key: A conversation or a fingerprint. The job comes after its worker's earlier writes with
+            this key. While it writes, no other job with the key does, in any process.
+        writes: Whether it changes anything.
+        durable: Whether it is a write that must survive a loss of power.
+    """
+
+    value: T
+
+    def __init__(
+        self,
+        work: Callable[[Any], T],
+        *,
+        key: str | None = None,
+        writes: bool = False,
+        durable: bool = False,
+    ) -> None:
+        self.work = work
+        self.key = key
+        self.writes = writes or durable
+        self.durable = durable
+        self.queued = time.monotonic()
+        self.deadline = 0.0
+        """Set at the first attempt. After it, the job waits no longer for a lock or a server."""
+        self.alone = not self.writes
+        """Whether it needs a transaction of its own, as a write does once it may be at fault."""
+        self.done = False
+        self.error: Exception | None = None
+        """That of the latest attempt."""
+        self.in_doubt = False
+        """Whether an attempt that failed may have been committed all the same."""
+        self.wake: Callable[[], object] = lambda: None
+        self.schedule: Schedule = lambda wake: wake()
+        """Calls `wake` in the caller's thread."""
+
+    def result(self) -> T:
+        if self.error:
+            raise self.error
+        return self.value
+
+
+class BulkWrite(Job[T]):
+    """A write that shares its statements: `work_on_all` gives a value for each of many items."""
+
+    def __init__(
+        self,
+        work_on_all: Callable[[Any, list[P]], Sequence[T]],
+        item: P,
+        *,
+        key: str,
+        durable: bool = False,
+    ) -> None:
+        super().__init__(
+            lambda db: work_on_all(db, [item])[0], key=key, writes=True, durable=durable
+        )
+        self.work_on_all = work_on_all
+        self.item = item
+
+
+def run_all(db: object, jobs: list[Job[Any]]) -> None:
+    """Do the jobs' work on a connection, and set their values."""
+    bulks: dict[Callable[..., Any], list[BulkWrite[Any]]] = {}
+    for job in jobs:
+        if isinstance(job, BulkWrite) and len(jobs) > 1:
+            bulks.setdefault(job.work_on_all, []).append(job)
+        else:
+            job.value = job.work(db)
+    for work_on_all, bulk in bulks.items():
+        for job, value in zip(bulk, work_on_all(db, [job.item for job in bulk]), strict=True):
+            job.value = value
+
+
+class TryAgain(Exception):
+    """A failure that may pass, such as a lock. If it does not, its text becomes a `StoreError`."""
+
+
+class Unavailable(TryAgain):
+    """A failure of the whole database, for which no one job can be at fault."""
+
+
+class Database(Protocol):
+    def perform(self, jobs: list[Job[Any]]) -> None:
+        """Run one read, or writes with different keys in one transaction."""
+
+    def close(self) -> None:
+        """The calling thread has finished."""
