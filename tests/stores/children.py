@@ -317,7 +317,8 @@ def _migrate(place, after_statement):
             after_statement()
             return rows
 
-        migration.migrate(SimpleNamespace(execute=execute, repeated=False), compact)
+        session = SimpleNamespace(execute=execute, executemany=db.executemany, repeated=False)
+        migration.migrate(session, compact)
 
     sqlite_file.migrate = postgres_server.migrate = watched
     assert len(anyio.run(release_1.open_store(place).conversations)) == 5
