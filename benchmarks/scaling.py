@@ -1,4 +1,4 @@
-"""How batonpass grows with agents, history and concurrent conversations. It needs no peer."""
+"""How batonpass grows with the size of a team, a turn, a history and a crowd. It needs no peer."""
 
 import asyncio
 import gc
@@ -10,15 +10,50 @@ from contenders.with_batonpass import transfer
 from script import ANSWER, Script
 
 import batonpass as bp
-from batonpass_patterns import Supervisor
+from batonpass.cli.collector import tune_collector
+from batonpass_patterns import Handoff, Parallel, Supervisor
 
 Work = Callable[[int], Awaitable[object]]
+WIDE = bp.Limits(model_calls=2000, transfers=2000, tool_calls=2000)
 
 
 async def agents(size: int) -> object:
     open = transfer(Script(), others=size - 2)
     assert {await open()() for _ in range(200)} == {ANSWER}
     return open
+
+
+async def handoff(size: int) -> object:
+    lead, *members = [bp.Agent(f"agent{n}") for n in range(size)]
+    return bp.Runner(Handoff(lead, members), model=bp.FunctionModel(lambda request: ANSWER))
+
+
+async def branches(size: int) -> object:
+    async def reply(request: bp.Request) -> str:
+        await asyncio.sleep(0.01)
+        return ANSWER
+
+    team = Parallel([bp.Agent(f"agent{n}") for n in range(size)], name="all")
+    result = await bp.Runner(team, model=bp.FunctionModel(reply), limits=WIDE).run("Go.")
+    assert result.reply and result.reply.count(ANSWER) == size
+    return result
+
+
+async def calls(size: int) -> object:
+    async def look_up(order: int) -> str:
+        """Find an order."""
+        await asyncio.sleep(0.01)
+        return ANSWER
+
+    def reply(request: bp.Request) -> bp.Reply:
+        if request.messages[-1].role == "tool":
+            return bp.say(ANSWER)
+        return bp.Reply(calls=tuple(bp.call("look_up", order=n).calls[0] for n in range(size)))
+
+    agent = bp.Agent("clerk", tools=[look_up], model=bp.FunctionModel(reply))
+    result = await bp.Runner(agent, limits=WIDE).run("Go.")
+    assert sum(event.type == "tool_finished" and event.ok for event in result.events) == size
+    return result
 
 
 async def history(size: int) -> object:
@@ -34,9 +69,9 @@ async def crowd(size: int) -> object:
 
 
 def cost(work: Work, size: int) -> tuple[float, float]:
-    """The best of three CPU times in ms, and the peak of allocated memory in MB."""
+    """The best of five CPU times in ms, and the peak of allocated memory in MB."""
     times = []
-    for _ in range(3):
+    for _ in range(5):
         gc.collect()
         start = time.process_time()
         asyncio.run(_run(work, size))
@@ -71,15 +106,19 @@ async def eight_members() -> float:
 
 
 if __name__ == "__main__":
+    tune_collector()  # As `serve` and `worker` do.
     print("| Ten times the | Sizes | CPU, ms | Growth | Memory, MB | Growth |\n" + "|---" * 6 + "|")
     for title, work, size in [
         ("Agents (build, and 200 turns)", agents, 100),
+        ("Agents in a Handoff (build)", handoff, 30),
+        ("Parallel branches", branches, 100),
+        ("Calls in one reply", calls, 100),
         ("History (all the turns to that many messages)", history, 1000),
         ("Conversations at once", crowd, 1000),
     ]:
         (ms, mb), (ms10, mb10) = cost(work, size), cost(work, 10 * size)
         print(
-            f"| {title} | {size:,} / {10 * size:,} | {ms:,.0f} / {ms10:,.0f} | {ms10 / ms:.1f}x "
+            f"| {title} | {size:,} / {10 * size:,} | {ms:,.1f} / {ms10:,.1f} | {ms10 / ms:.1f}x "
             f"| {mb:,.1f} / {mb10:,.1f} | {mb10 / mb:.1f}x |"
         )
     print(f"\nEight members that each wait 100 ms take {asyncio.run(eight_members()):.0f} ms.")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from batonpass.cli.collector import tune_collector
 from batonpass.cli.loading import BaseUrlOption, DbOption, ModelOption, TeamArgument, load_runner
 from batonpass.cli.terminal import safe
 from batonpass.core.errors import BatonpassError
@@ -114,6 +115,7 @@ def command(
         )
         if a2a:
             print(f"  A2A card    {url}/.well-known/agent-card.json", flush=True)
+        tune_collector()
         Server(app, sweep).run([socket])
 
 

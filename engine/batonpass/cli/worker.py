@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from batonpass.cli.collector import tune_collector
 from batonpass.cli.loading import BaseUrlOption, DbOption, ModelOption, TeamArgument, load_runner
 from batonpass.cli.terminal import safe
 from batonpass.core.errors import BatonpassError
@@ -39,6 +40,7 @@ def command(
         raise BatonpassError("--task-queue needs a name.")
     runner = load_runner(team, model=model, base_url=base_url, db=db)
     require_shared_store(runner)
+    tune_collector()
     asyncio.run(_work(runner, address, namespace, task_queue))
 
 
