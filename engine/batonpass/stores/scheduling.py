@@ -1,5 +1,7 @@
 """Reaches an event loop from another thread. `anyio.from_thread` would block that thread."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
