@@ -1,6 +1,6 @@
 """What a chat client is told. Each field is named here, so nothing new reaches it by default."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from batonpass.core.log.events import Approval, Event, TurnEnded, TurnStatus
@@ -22,14 +22,19 @@ WAITING_FOR_A_RESULT = (
 )
 
 
-def notice(result: Result | TurnEnded, events: Iterable[Event] = ()) -> str | None:
+def notice(result: Result | TurnEnded, events: Sequence[Event]) -> str | None:
     """What stands in for the reply of a turn that has none. `events` are that turn's."""
     if result.status == "paused" and all(approval.external for approval in result.approvals):
         return WAITING_FOR_A_RESULT
-    broke_off = result.status in ("stopped", "cancelled", "failed")
-    if broke_off and any(event.type == "tool_started" for event in events):
+    if result.status in ("stopped", "cancelled", "failed") and _may_have_acted(events):
         return PARTLY_DONE
     return NOTICES.get(result.status)
+
+
+def _may_have_acted(turn: Sequence[Event]) -> bool:
+    """After a pause, a question or a `Resume`, a turn goes on with work whose tools it lacks."""
+    is_new_work = any(e.type == "user_message" and (e.position or e.blocked) for e in turn)
+    return not is_new_work or any(event.type == "tool_started" for event in turn)
 
 
 def public_event(event: Event, speakers: frozenset[str]) -> dict[str, Any] | None:

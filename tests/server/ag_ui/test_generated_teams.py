@@ -10,7 +10,7 @@ from hypothesis import settings
 
 import batonpass as bp
 from batonpass.server.ag_ui.endpoint import conversation_of
-from batonpass.server.public import NOTICES
+from batonpass.server.public import NOTICES, PARTLY_DONE
 from tests.server.ag_ui.shop import OfficialClient, approve, cancel, listing, resolved, result, user
 from tests.server.serving import serving
 from tests.support.hostile import World
@@ -37,7 +37,8 @@ def answer(random, interrupt):
 
 def said(run):
     """A failure is a `RUN_ERROR` when it happens, and a message only in a snapshot."""
-    return {id: each for id, each in run.by_id.items() if each.get("content") != NOTICES["failed"]}
+    notices = (NOTICES["failed"], PARTLY_DONE)
+    return {id: each for id, each in run.by_id.items() if each.get("content") not in notices}
 
 
 def converse(node, seed):

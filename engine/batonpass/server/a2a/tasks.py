@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 
 from batonpass.core.log import events as ev
 from batonpass.core.log.records import Attachment
-from batonpass.server.public import NOTICES, WAITING_FOR_A_RESULT
+from batonpass.server.public import notice
 
 Phase: TypeAlias = Literal[
     "running",
@@ -87,6 +87,7 @@ def reply_id(turn: int) -> str:
 class _Turn:
     number: int
     message_id: str | None
+    events: list[ev.Event] = field(default_factory=list)
     task: Task | None = None
     reply: ev.Replied | ev.HumanReplied | None = None
     blocked: bool = False
@@ -111,6 +112,7 @@ class Tasks:
         """Take in the next stored event."""
         if event.turn != self._turn.number:
             self._turn = _Turn(event.turn, event.message_id)
+        self._turn.events.append(event)
         match event:
             case ev.UserMessage():
                 self._hear(event)
@@ -172,34 +174,32 @@ class Tasks:
             self.by_message[self._turn.message_id] = task
 
     def _ending(self, ended: ev.TurnEnded) -> Status:
-        reply, at, notice = self._turn.reply, ended.at, NOTICES.get(ended.status, "")
+        reply, at, text = self._turn.reply, ended.at, notice(ended, self._turn.events) or ""
         if before := self._turn.status_before:
-            return replace(before, at=at, text=reply.text if reply else notice)
+            return replace(before, at=at, text=reply.text if reply else text)
         if reply and _is_question(reply):
             return Status("needs_user", at, reply.text)
         if reply:
             return Status("completed", at)
         match ended.status:
             case "paused":
-                return _pause(ended)
+                return _pause(ended, text)
             case "with_human":
-                return Status("needs_person", at, notice)
+                return Status("needs_person", at, text)
             case "given_back":
                 return Status("completed", at, GIVEN_BACK)
             case "cancelled":
-                return Status("cancelled", at, notice)
+                return Status("cancelled", at, text)
             case "stopped" if self._turn.blocked:
-                return Status("rejected", at, notice)
-        return Status("failed", at, notice)
+                return Status("rejected", at, text)
+        return Status("failed", at, text)
 
 
 def _is_question(reply: ev.Replied | ev.HumanReplied) -> bool:
     return isinstance(reply, ev.Replied) and reply.call is not None
 
 
-def _pause(ended: ev.TurnEnded) -> Status:
+def _pause(ended: ev.TurnEnded, text: str) -> Status:
     if requests := tuple(each for each in ended.approvals if each.approver == "user"):
         return Status("needs_user", ended.at, YOURS_TO_DECIDE, requests)
-    outside = all(each.external for each in ended.approvals)
-    text = WAITING_FOR_A_RESULT if outside else NOTICES["paused"]
     return Status("needs_operator", ended.at, text)

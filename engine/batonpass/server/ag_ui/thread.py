@@ -66,6 +66,7 @@ class Thread:
         self.unsent: list[Message] = []  # of the turns that others played since this route's last
         self.turn_id = ""  # the last turn's `message_id`, if it has one
         self.ended: ev.TurnEnded | None = None  # how the last turn ended, unless it is open
+        self.turn_events: list[ev.Event] = []  # the last turn's
         self._turn = 0
         self._replied = False  # in this turn
         self._person_spoke = False  # since the user was last told that a person has the thread
@@ -77,10 +78,11 @@ class Thread:
         """Take in the next stored event. Returns the messages that it adds."""
         if event.turn != self._turn:
             self._turn, self.turn_id = event.turn, event.message_id or ""
-            self._replied, self.ended = False, None
+            self._replied, self.ended, self.turn_events = False, None, []
             if self._is_our_turn:
                 self.unsent = []
         self.seq = event.seq
+        self.turn_events.append(event)
         self.nesting.add(event)
         new = [message for message in self._messages_of(event) if message.id not in self.messages]
         self.messages.update((message.id, message) for message in new)
@@ -152,7 +154,8 @@ class Thread:
         if event.status in ("paused", "with_human") and not self._is_our_turn:
             return  # The user has been told, or will be in answer to their next message.
         person_spoke, self._person_spoke = self._person_spoke, False
-        if (text := notice(event)) and not (event.status == "with_human" and person_spoke):
+        text = notice(event, self.turn_events)
+        if text and not (event.status == "with_human" and person_spoke):
             yield ag.AssistantMessage(id=id_of(event), content=text)
 
     def _said(self, id: str, text: str, author: str) -> Message:

@@ -17,7 +17,7 @@ from batonpass.server.ag_ui.planning import runs_in_front_end
 from batonpass.server.ag_ui.run_input import ClientMessage, RunInput
 from batonpass.server.ag_ui.show import Show
 from batonpass.server.ag_ui.thread import Message, Thread, UserRequest, id_of
-from batonpass.server.public import NOTICES
+from batonpass.server.public import notice
 
 Events = Iterator[ag.BaseEvent]
 
@@ -91,14 +91,15 @@ class Translator:
         calls = [each for each in waiting if runs_in_front_end(each, self._input)]
         interrupts = [self._interrupt(each) for each in waiting if each not in calls]
         yield from self._agents.suspend(interrupts)
-        status = self.thread.ended and self.thread.ended.status
+        ended = self.thread.ended
         outcome: ag.RunFinishedOutcome
         if interrupts:
             outcome = ag.RunFinishedInterruptOutcome(interrupts=interrupts)
-        elif status == "failed" and may_fail:
-            yield ag.RunErrorEvent(message=NOTICES["failed"], code="failed")
+        elif ended and ended.status == "failed" and may_fail:
+            text = notice(ended, self.thread.turn_events) or ""
+            yield ag.RunErrorEvent(message=text, code="failed")
             return
-        elif status == "cancelled":
+        elif ended and ended.status == "cancelled":
             outcome = ag.RunFinishedCancelledOutcome()
         else:
             pending = [each.tool_call_id for each in calls]
