@@ -13,7 +13,7 @@ from batonpass.core.team.hooks import Refuse
 from batonpass.runtime.runner import Runner, config_of
 from batonpass.testing.auditing import Rules, Violation, as_rules
 from batonpass.testing.invariants import violations
-from batonpass.testing.simulation.forcing import needs_stand_in
+from batonpass.testing.simulation.forcing import labels_of, needs_stand_in
 from batonpass.testing.simulation.shrinking import Found, shrink
 from batonpass.testing.simulation.standins import Subject, as_runner
 from batonpass.testing.simulation.stepped_runner import SteppedRunner, outside_loop
@@ -171,7 +171,8 @@ def _with_answers(runner: Runner, step: Step, real: Collection[str], data: DataO
         said = _pick(data.draw, range(512))  # One draw, since each costs more than a step.
         bits = tuple(bool(said >> bit & 1) for bit in range(7))
         step = replace(step, gated=bits[:5], tests=bits[5:], items=((1, 2, 0, 3)[said >> 7],))
-    if forced := [rule.name for rule in runner.rules if needs_stand_in(rule, real)]:
+    labels = labels_of(runner.rules)
+    if forced := [label for rule, label in labels.items() if needs_stand_in(rule, real)]:
         step = replace(
             step, fails=_pick(data.draw, [()] * 3 * len(forced) + [(n,) for n in forced])
         )

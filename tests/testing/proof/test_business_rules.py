@@ -3,7 +3,7 @@
 import pytest
 from pydantic import BaseModel, Field
 
-from batonpass import Agent, Human, Runner, TeamError, step, tool
+from batonpass import Agent, Human, Runner, TeamError, call, step, tool
 from batonpass.rules import (
     Broken,
     Rule,
@@ -15,7 +15,7 @@ from batonpass.rules import (
     result_of,
     total_at_most,
 )
-from batonpass.testing import FuzzFailure, ScriptedModel, audit, check, fuzz, replay
+from batonpass.testing import FuzzFailure, ScriptedModel, Step, audit, check, fuzz, replay
 from batonpass_patterns import Handoff, Map, Sequential
 
 
@@ -231,3 +231,23 @@ def test_external_tool_counts_only_once_it_is_answered():
     agent = Agent("clerk", tools=[tool(external=True)(verify), refund])
     assert check(runner(VERIFIED, team=agent), VERIFIED, stays_possible="refund").ok
     assert check(agent, at_most(1, "verify")).counterexample
+
+
+def test_promise_with_the_name_of_a_guard_but_another_test_is_broken():
+    guard = only_if("refund", lambda amount: amount < 500, "It is too much")
+    promise = only_if("refund", lambda amount: amount < 100, "It is too much")
+    report = check(runner(guard), promise)
+    assert report.doubts == ()
+    last = report.counterexample.steps[-1]
+    assert (last.passes, last.fails) == ((guard.name,), (f"{promise.name} #2",))
+    assert "assert check(runner, rules).ok" in report.counterexample.test()
+
+
+def test_replay_can_fail_either_of_two_guards_with_one_name():
+    guards = [only_if("verify", lambda: True, "No", otherwise="approval") for _ in range(2)]
+    name = guards[0].name
+    for fails in [(name,), (f"{name} #2",), (name, f"{name} #2")]:
+        model = ScriptedModel({"clerk": [call("verify")]})
+        events = replay(runner(*guards), model, ["Hi", Step("answer", "clerk", fails=fails)])
+        [request] = [event for event in events if event.type == "approval_requested"]
+        assert request.rules == (name,) * len(fails)

@@ -45,11 +45,12 @@ class Abstraction(Monitor):
     def __init__(
         self,
         rule: Rule[Any],
+        label: str,
         role: Literal["enforced", "watched"],
         choices: Choices,
         worth_refusing: Callable[[Event], bool],
     ) -> None:
-        self.name = rule.name
+        self._label = label
         self.declared: Any = rule.step
         self._watched = role == "watched"
         self._choices = choices
@@ -70,7 +71,7 @@ class Abstraction(Monitor):
         return not self._watched and self._matters(event) and bool(self._choices.guess(2))
 
     def _opaque_verdict(self, event: ToolStarted) -> Broken | None:
-        if not self._choices.passes(self.name, may_fail=self._watched or self._matters(event)):
+        if not self._choices.passes(self._label, may_fail=self._watched or self._matters(event)):
             # A test that raises, or a bad amount, refuses where a plain no would only pause.
             pauses = self.declared.otherwise == "approval" and not self._watched
             if pauses and self._worth_refusing(event) and self._choices.guess(2):

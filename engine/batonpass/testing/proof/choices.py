@@ -22,7 +22,7 @@ class Choices:
         self.gated: list[bool] = []
         """What each step's `approval` function said."""
         self.verdicts: list[tuple[str, bool]] = []
-        """Each rule whose test or total was asked, and whether it let the call pass."""
+        """The label of each rule whose test or total was asked, and whether the call passed."""
         self.struck: set[str] = set()
         """The limits that have been reached."""
         self.guesses = 0

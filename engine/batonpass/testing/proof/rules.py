@@ -16,6 +16,7 @@ from batonpass.rules.tallies import TotalAtMost
 from batonpass.testing.proof.abstractions import Abstraction, AnyRefusal, abstraction_of
 from batonpass.testing.proof.choices import Choices
 from batonpass.testing.proof.rule_probe import RuleProbe
+from batonpass.testing.simulation.forcing import labels_of
 
 # Enforcement stops every event of these types that breaks a rule. It cannot stop a takeover.
 STOPPABLE = {"tool_started", "replied", "acted"}
@@ -49,9 +50,13 @@ class ProofRules:
     @property
     def watched(self) -> list[Rule[Any]]:
         """The rules that the search must watch. The others hold because they are enforced."""
+        return [part for _, part in self._unproved()]
+
+    def _unproved(self) -> list[tuple[Rule[Any], Rule[Any]]]:
+        """Each rule that was asked about and is not wholly enforced, with what is left of it."""
         opaque = self.opaque
-        unproved = (_unproved_part(rule, self.enforced) for rule in self._asked)
-        return [rule for rule in unproved if rule and rule not in opaque]
+        parts = ((rule, _unproved_part(rule, self.enforced)) for rule in self._asked)
+        return [(rule, part) for rule, part in parts if part and part not in opaque]
 
     @property
     def probes(self) -> list[RuleProbe]:
@@ -81,8 +86,11 @@ class ProofRules:
         self, choices: Choices, worth_refusing: Callable[[Event], bool]
     ) -> tuple[RuleSet, RuleSet]:
         """The enforced rules and the watched ones, each as the search runs it."""
+        labels = labels_of((*self.enforced, *self._asked))
 
-        def stand_in(rule: Rule[Any], role: Literal["enforced", "watched"]) -> Rule[Any]:
+        def stand_in(
+            rule: Rule[Any], label: str, role: Literal["enforced", "watched"]
+        ) -> Rule[Any]:
             kind: type[Abstraction] | None = AnyRefusal
             if declared := declaration_of(rule):
                 kind = abstraction_of(declared)
@@ -91,12 +99,12 @@ class ProofRules:
                 return replace(rule, step=self._probes[rule])
             if kind is None:
                 return rule
-            abstraction = kind(rule, role, choices, worth_refusing)
+            abstraction = kind(rule, label, role, choices, worth_refusing)
             return replace(rule, start=abstraction.start(), step=abstraction)
 
         return (
-            RuleSet(stand_in(rule, "enforced") for rule in self.enforced),
-            RuleSet(stand_in(rule, "watched") for rule in self.watched),
+            RuleSet(stand_in(rule, labels[rule], "enforced") for rule in self.enforced),
+            RuleSet(stand_in(part, labels[rule], "watched") for rule, part in self._unproved()),
         )
 
 

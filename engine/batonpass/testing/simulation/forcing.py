@@ -1,6 +1,8 @@
 """Built-in rules whose opaque part, a test or a total, says what a step tells it to."""
 
-from collections.abc import Callable, Collection
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeAlias
 
@@ -32,6 +34,22 @@ class _ForcedTotal(TotalAtMost):
         if said is None or event.type != "tool_started":
             return super().judge(state, event, read_data)
         return None if said else self.refusal(event.tool)
+
+
+def labels_of(rules: Iterable[Rule[Any]]) -> dict[Rule[Any], str]:
+    """What a `Step` calls each rule: its name, and a number if an earlier rule has that name.
+
+    Give the enforced rules first, so that their labels do not depend on what is watched.
+    """
+    labels, counts = {}, Counter[str]()
+    for rule in dict.fromkeys(rules):
+        counts[rule.name] += 1
+        labels[rule] = rule.name if counts[rule.name] == 1 else f"{rule.name} #{counts[rule.name]}"
+    return labels
+
+
+def name_in(label: str) -> str:
+    return re.sub(r" #\d+$", "", label)
 
 
 def forced(rule: Rule[Any], say: Say) -> Rule[Any]:

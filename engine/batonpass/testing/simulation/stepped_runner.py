@@ -34,7 +34,7 @@ from batonpass.runtime.turn_context import RunnerConfig, logger
 from batonpass.stores.memory import MemoryStore
 from batonpass.testing.auditing import Auditor, Violation
 from batonpass.testing.scripted import ScriptedModel
-from batonpass.testing.simulation.forcing import forced, needs_stand_in
+from batonpass.testing.simulation.forcing import forced, labels_of, needs_stand_in
 from batonpass.testing.simulation.samples import ITEM, answer_for, transfer_arguments, written
 from batonpass.testing.simulation.standins import (
     SUMMARISER,
@@ -100,7 +100,7 @@ class SteppedRunner(Hooks):
         subject: Subject,
         real: Collection[str] = (),
         deps: Any = None,
-        watched: Iterable[Rule[Any]] = (),
+        watched: Sequence[Rule[Any]] = (),
         calls_tests: bool = True,
         audits_own: bool = False,
     ) -> None:
@@ -121,6 +121,7 @@ class SteppedRunner(Hooks):
         self._reply: Reply | Exception | None = None
         self._gated, self._referee = _Answers((), False), _StepReferee()
         self._calls_tests = calls_tests
+        self._labels = labels_of((*original.team.rules, *watched))
         enforced = RuleSet(map(self._forced, original.team.rules), original.team.data)
         # One approval lifts one rule of a set, so a rule that is in both needs the two kept apart.
         self._auditors = [Auditor(RuleSet(map(self._forced, watched), original.team.data))]
@@ -146,12 +147,13 @@ class SteppedRunner(Hooks):
         self._player = Player(self._config, self._store, cache_size=1)
 
     def _forced(self, rule: Rule[Any]) -> Rule[Any]:
+        label = self._labels[rule]
         unspoken = None if self._calls_tests and not needs_stand_in(rule, self._real) else True
 
         def say() -> bool | None:
-            if rule.name in self._step.fails:
+            if label in self._step.fails:
                 return False
-            return True if rule.name in self._step.passes else unspoken
+            return True if label in self._step.passes else unspoken
 
         return forced(rule, say)
 

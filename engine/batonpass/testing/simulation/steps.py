@@ -40,18 +40,19 @@ class Step:
             or that is to "expire"; who is to "take_over"; whom to "give_back" to, if anyone.
             "cancel", "crash" and "resume" take no name. A running `RemoteAgent` can also "ask" the
             user a question. To "approve" an external call answers it.
+        name: The text, agent, tool or person that `do` needs.
         nth: Which one is meant, from 0, when several of that name wait.
         to: The target of a tool's "transfer".
         gated: What each `approval` function says of the calls and steps. By default, no.
         tests: What each predicate of a pattern, such as `until`, says. By default, no.
         refused: Whether a hook refuses the answer.
         items: How many items each `Map` has. By default, one.
-        passes: The rules whose test or total lets a call pass.
+        passes: The names of the rules whose test or total lets a call pass. If two rules share a
+            name, the second is written as `"NAME #2"`.
         fails: The rules whose test or total does not. A rule in neither list judges for itself,
             unless it would be shown a stand-in's result; then it lets the call pass.
         result: What a tool that is to "succeed" returns.
         arguments: As JSON, the arguments that a person changes when they "approve".
-        name: The text, agent, tool or person that `do` needs.
     """
 
     do: Deed

@@ -9,6 +9,7 @@ from batonpass.core.log import events as ev
 from batonpass.core.messages import TRANSFER_TOOL, Reply, ToolCall
 from batonpass.core.text import parse_object
 from batonpass.testing.auditing import Violation
+from batonpass.testing.simulation.forcing import name_in
 from batonpass.testing.simulation.steps import PlayedStep, Step
 
 MOVES = {
@@ -122,7 +123,8 @@ def counterexample_of(
             break
     log = tuple(event for played in history[: len(steps)] for event in played.events)
     # `audit` would ask the rule's own test, which need not say no to made-up arguments.
-    forced = bool(steps) and violation.rule in steps[-1].fails
+    failed = steps[-1].fails if steps else ()
+    forced = any(violation.rule in (label, name_in(label)) for label in failed)
     assertion = "check(runner, rules).ok" if forced else None
     return Counterexample(violation, tuple(story), tuple(steps), script, log, assertion=assertion)
 
