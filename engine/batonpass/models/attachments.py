@@ -1,4 +1,4 @@
-"""Decides how an attachment reaches a model: as it is, as quoted text, or as a note."""
+"""A message's content for a model. An attachment goes as it is, as quoted text, or as a note."""
 
 import json
 import logging
@@ -17,6 +17,11 @@ def is_image(file: Attachment) -> bool:
 
 def is_inline(file: Attachment) -> bool:
     return file.url.startswith("data:")
+
+
+def text_of(message: Message) -> str:
+    """A user's or a tool's text. Some endpoints refuse an empty one."""
+    return message.text if message.text.strip() else "(empty)"
 
 
 def parts(message: Message, takes: Callable[[Attachment], bool]) -> list[str | Attachment]:

@@ -56,7 +56,7 @@ class Concessions:
         except EndpointError as error:
             if not _may_be_a_file(error):
                 raise
-            first = error
+            first_error = error
         # Errors seldom say which file is at fault, but a request that is refused costs nothing.
         for files in _suspects(self._reduced(request, refused).messages):
             more = refused | set(map(hash, files))
@@ -72,7 +72,7 @@ class Concessions:
             if len(self._refused) > _CONVERSATIONS_REMEMBERED:
                 self._refused.popitem(last=False)
             return reply
-        raise first
+        raise first_error
 
     async def _ask_without(self, request: Request, files: set[int], send: Send) -> Reply:
         output = request.output
@@ -81,7 +81,7 @@ class Concessions:
                 return await self._ask_with_valid_state(request, files, send)
             except EndpointError as error:
                 invalid = type(error) is EndpointError and error.status in (400, 422)
-                if error.began or not (invalid and self._sends_schema(request)):
+                if error._began or not (invalid and self._sends_schema(request)):
                     raise
         reply = await self._ask_with_valid_state(replace(request, output=None), files, send)
         if output not in self._refused_outputs:
@@ -93,7 +93,7 @@ class Concessions:
         try:
             return await send(self._reduced(request, files))
         except StateRejected as error:
-            if error.began or not self._drop_state(request):
+            if error._began or not self._drop_state(request):
                 raise
         return await send(self._reduced(request, files))
 
@@ -113,7 +113,7 @@ class Concessions:
 
 
 def _may_be_a_file(error: EndpointError) -> bool:
-    if error.began:
+    if error._began:
         return False
     if error.status in (404, 500):
         # OpenRouter and self-hosted servers answer so when a model takes only text.

@@ -1,9 +1,9 @@
-"""The ways in which a call to an endpoint fails, and how to tell them apart."""
+"""The ways in which a call to an endpoint fails, and the words for them."""
 
 import json
 import re
 from collections.abc import Iterable
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from batonpass.core.errors import ModelError
 from batonpass.core.log.records import Tokens
@@ -27,16 +27,15 @@ class EndpointError(ModelError):
 
     `status` is the HTTP status, `code` the provider's own, `retry_after` the seconds that it
     asked to wait, and `usage` what the failed call used. Each is None when unknown.
-    `began` says whether the model had started to reply.
     """
 
     _advice: ClassVar[str] = ""
     _detail = ""
+    _began = False  # whether the model had started to reply
     status: int | None = None
     code: str | None = None
     retry_after: float | None = None
     usage: Tokens | None = None
-    began: bool = False
 
 
 class AuthenticationFailed(EndpointError):
@@ -68,18 +67,9 @@ class ReplyCutOff(EndpointError):
 
 
 class MalformedCall(EndpointError):
-    """The endpoint threw away a tool call that the model wrote badly. The model is asked again.
+    """The endpoint threw away a tool call that the model wrote badly. The model is asked again."""
 
-    `written` is what the model wrote, if the endpoint tells.
-    """
-
-    written: str = ""
-
-    @property
-    def problem(self) -> str:
-        """What the model is told. It leaves out where the endpoint is."""
-        wrote = f" You wrote: {json.dumps(self.written[:2000])}" if self.written else ""
-        return f"Your tool call was not valid, and did not run: {self._detail}{wrote}"
+    _written = ""  # what the model wrote, if the endpoint tells
 
 
 class EndpointUnavailable(EndpointError):
@@ -110,49 +100,8 @@ class RolesRejected(EndpointError):
     _advice = "Pass profile='vllm' or profile='llama.cpp' to OpenAIModel."
 
 
-_BY_CODE: dict[str, type[EndpointError]] = {
-    "context_length_exceeded": ContextOverflow,
-    "exceed_context_size_error": ContextOverflow,
-    "string_above_max_length": ContextOverflow,
-    "insufficient_quota": QuotaExceeded,
-    "billing_hard_limit_reached": QuotaExceeded,
-    "Arrearage": QuotaExceeded,
-    "rate_limit_exceeded": RateLimited,
-    "rate_limit_error": RateLimited,
-    "invalid_api_key": AuthenticationFailed,
-    "authentication_error": AuthenticationFailed,
-    "content_filter": ModelRefused,
-    "content_policy_violation": ModelRefused,
-    "data_inspection_failed": ModelRefused,
-    "invalid_encrypted_content": StateRejected,
-    "model_not_found": NotFound,
-    "tool_use_failed": MalformedCall,
-    "server_error": EndpointUnavailable,
-}
-_BY_WORDING: dict[str, type[EndpointError]] = {
-    "maximum context length": ContextOverflow,
-    "exceeds the available context size": ContextOverflow,
-    "exceeds the context window": ContextOverflow,
-    "reduce the length of the messages": ContextOverflow,
-    "prompt is too long": ContextOverflow,
-    "exceeds the maximum number of tokens allowed": ContextOverflow,
-    "range of input length": ContextOverflow,
-    "credit balance is too low": QuotaExceeded,
-    "api key not valid": AuthenticationFailed,
-    "invalid `signature` in `thinking` block": StateRejected,
-    "thought signature is not valid": StateRejected,
-    "corrupted thought signature": StateRejected,
-    "roles must alternate": RolesRejected,
-}
-_BY_STATUS: dict[int, type[EndpointError]] = {
-    401: AuthenticationFailed,
-    402: QuotaExceeded,
-    403: AuthenticationFailed,
-    404: NotFound,
-    408: EndpointUnavailable,
-    413: ContextOverflow,
-    429: RateLimited,
-} | dict.fromkeys(range(500, 600), EndpointUnavailable)
+CUT_AT_LIMIT = "the reply was cut at the output limit. Raise max_tokens"
+ENDED_EARLY = "the stream ended before the reply did"
 
 _KEY = re.compile(r"\b(sk-[\w*.-]{8,}|AIza[\w-]{20,})")
 _LONGEST_DETAIL = 400
@@ -162,44 +111,20 @@ def past_deadline(timeout: float | None) -> DeadlineExceeded:
     return DeadlineExceeded(f"no whole reply came in {timeout:g} s. Raise timeout")
 
 
-def classify(body: Any, status: int | None = None) -> EndpointError:
-    """The error that a provider's error body stands for: by code, then wording, then status."""
-    if isinstance(body, list) and body:
-        body = body[0]
-    if isinstance(body, dict) and body.get("error"):
-        body = body["error"]
-    fields = body if isinstance(body, dict) else {"message": body}
-    message = str(fields.get("message") or fields.get("detail") or body or "no reason was given")
-    # OpenRouter keeps the words of the provider behind it here.
-    if isinstance(metadata := fields.get("metadata"), dict) and metadata.get("raw"):
-        message += f": {metadata['raw']}"
-    code = fields.get("code")
-    # Inside a stream, OpenRouter gives the status as the code, and Groq beside it.
-    stated = fields.get("status_code", code)
-    if status is None and isinstance(stated, int):
-        status = stated
-    lowered = message.lower()
-    kind = (
-        # One request that is over a whole minute's tokens has a rate limit's code. No wait helps.
-        (ContextOverflow if lowered.startswith("request too large for") else None)
-        or _BY_CODE.get(str(code))
-        or next((kind for words, kind in _BY_WORDING.items() if words in lowered), None)
-        or _BY_CODE.get(str(fields.get("type")))
-        or _BY_STATUS.get(status or 0, EndpointError)
-    )
-    error = kind(f"HTTP {status}: {message}" if status else message)
-    error.status = status
-    error.code = None if code is None else str(code)
-    if isinstance(error, MalformedCall):
-        error.written = str(fields.get("failed_generation") or "")
-    return error
+def correction_for(error: MalformedCall) -> str:
+    """What the model is told. It leaves out where the endpoint is."""
+    wrote = f" You wrote: {json.dumps(error._written[:2000])}" if error._written else ""
+    return f"Your tool call was not valid, and did not run: {error._detail}{wrote}"
 
 
-def reword(error: EndpointError, where: str, secrets: Iterable[str]) -> None:
+def reword(error: EndpointError, where: str, secrets: Iterable[object]) -> None:
     """Make `error` fit for a log: one short line that says where, with no key in it."""
     detail = str(error)
     for secret in secrets:
-        detail = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", "***", detail)
+        if isinstance(secret, str) and secret.strip():
+            # A header may be "Bearer" and a key, and a server may repeat the key alone.
+            key = re.escape(secret.split()[-1])
+            detail = re.sub(rf"(?<![^\W_]){key}(?![^\W_])", "***", detail)
     detail = _KEY.sub("***", detail)[: 10 * _LONGEST_DETAIL]
     detail = " ".join("".join(c if c.isprintable() else " " for c in detail).split())
     if len(detail) > _LONGEST_DETAIL:

@@ -37,9 +37,14 @@ class FallbackModel:
 
     async def aclose(self) -> None:
         """Close every model."""
-        for model in (self._first, self._rest):
-            if close := getattr(model, "aclose", None):
-                await close()
+        await close_model(self._first)
+        await close_model(self._rest)
+
+
+async def close_model(model: Model | None) -> None:
+    """A model need not have `aclose`."""
+    if close := getattr(model, "aclose", None):
+        await close()
 
 
 def provider_of(model: Model) -> str | None:

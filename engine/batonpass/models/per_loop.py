@@ -62,7 +62,7 @@ class PerLoop(Generic[C]):
 
 
 async def _closer(stack: AsyncExitStack, closed: Event) -> AsyncGenerator[None, None]:
-    """Both asyncio and trio finish a generator that is dropped, or open as the loop ends."""
+    """Closes `stack`. It is a generator, since asyncio and trio close those when a loop ends."""
     try:
         yield
     finally:

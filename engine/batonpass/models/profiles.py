@@ -16,6 +16,7 @@ class Profile:
     """What an endpoint needs. The defaults suit one that behaves as OpenAI's Chat API does.
 
     Attributes:
+        name: What model events record as `provider`, unless OpenTelemetry has a name for it.
         base_url: Where the endpoint is, unless the model says otherwise.
         hosts: Other domains that it is served from, with their subdomains.
         key_variable: The environment variable with its key, which goes to those hosts alone.
@@ -34,7 +35,6 @@ class Profile:
         images: Whether it takes images. If not, the model is told that one was attached.
         files: Likewise for files that are neither images nor text.
         structured_output: Also send an agent's `output` as the endpoint's structured output.
-        name: The profile's name. Model events record it as `provider`, unless that is known.
     """
 
     name: str

@@ -33,13 +33,16 @@ class Words:
 
     def add(self, piece: str) -> None:
         rest, half = joined((self._held, piece)), ""
-        if "\ud800" <= rest[-1:] <= "\udbff":
+        if "\ud800" <= rest[-1:] <= "\udbff":  # The first half of a surrogate pair.
             rest, half = rest[:-1], rest[-1]
         self._held = self._take(rest) + half
 
     def finish(self) -> str:
         """Pass on what was held back, and give the whole text."""
-        (self._think if self._place == "thought" else self._say)(self._held)
+        if self._place == "thought":
+            self._think(self._held)
+        else:
+            self._say(self._held)
         self._held = ""
         return "".join(self._text)
 

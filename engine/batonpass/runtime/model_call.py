@@ -16,7 +16,7 @@ from batonpass.core.team.agent import Agent
 from batonpass.core.team.context import Summary
 from batonpass.core.team.hooks import Refuse
 from batonpass.core.text import MAX_MESSAGE, MAX_REPLY, clean, clip
-from batonpass.models.errors import ContextOverflow, MalformedCall
+from batonpass.models.errors import ContextOverflow, MalformedCall, correction_for
 from batonpass.runtime.answers import after_model, output_problem, refusal_note
 from batonpass.runtime.asking import ask, before_model, described
 from batonpass.runtime.call_checks import check_call, find_disabled
@@ -105,7 +105,7 @@ async def _answer(
         try:
             reply = await ask(turn, model, request, bill, live if on_text and not guards else None)
         except MalformedCall as error:
-            return fx.ModelAnswered(frame.id, bill, fault="invalid", problem=error.problem)
+            return fx.ModelAnswered(frame.id, bill, fault="invalid", problem=correction_for(error))
         if hooks.before_model:
             offered = menu.offering(request.tools, request.targets)
             menus = {written.name: offered for written in reply.calls}

@@ -21,6 +21,7 @@ from batonpass.integrations.headers import (
     mistake_in,
     without_secrets,
 )
+from batonpass.models.endpoints import is_web_address
 
 FAILURES = {
     TaskState.TASK_STATE_FAILED: "The remote task failed.",
@@ -84,27 +85,22 @@ class RemoteAgent(CodeStep):
 
 def _message(ctx: ToolContext[Any]) -> types.Message:
     """The user's answer for the task that asked, or else the opening of a new task."""
-    memo, answers = memo_of(ctx), is_answered(ctx)
+    memo, is_answer = memo_of(ctx), is_answered(ctx)
     return types.Message(
         role=types.Role.ROLE_USER,
         # The call's own key would be the same for any team whose conversation has this id, and a
         # server could take their message for a repeat of ours.
         message_id=str(uuid4()),
         context_id=memo.get("context"),
-        task_id=memo.get("task") if answers else None,
-        parts=[types.Part(text=ctx.user_text if answers else ctx.task or ctx.user_text)],
+        task_id=memo.get("task") if is_answer else None,
+        parts=[types.Part(text=ctx.user_text if is_answer else ctx.task or ctx.user_text)],
     )
 
 
 def _mistake_in_address(url: object) -> str | None:
-    try:
-        parts = urlsplit(str(url))
-        # Reading the port raises if it is no number.
-        is_web = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        is_web = False
-    if not (isinstance(url, str) and is_web):
+    if not (isinstance(url, str) and is_web_address(url)):
         return "url must be an http:// or https:// address."
+    parts = urlsplit(url)
     if parts.username or parts.password or parts.query or parts.fragment:
         return "url cannot hold a login, a query or a fragment. Pass credentials in headers=."
     return None

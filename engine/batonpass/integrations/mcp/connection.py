@@ -12,7 +12,6 @@ from concurrent.futures import CancelledError, Future
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 from typing import Any, Self, TypeVar
-from urllib.parse import urlsplit
 
 import anyio
 import mcp
@@ -29,6 +28,7 @@ from batonpass.integrations.mcp.session import Opener, Session
 from batonpass.integrations.mcp.translation import name_for_models, read_result
 from batonpass.integrations.mcp.transports import over_http, over_stdio
 from batonpass.integrations.mcp.users import UserSessions
+from batonpass.models.endpoints import host_of
 from batonpass.runtime.tool_results import Converted
 
 T = TypeVar("T")
@@ -69,7 +69,7 @@ class MCPConnection:
         self._users: UserSessions | None = None
         # The name leaves out the URL's path and the program's arguments, which can hold secrets.
         if isinstance(server, str) and server.startswith(("http://", "https://")):
-            self._name = urlsplit(server).netloc.rpartition("@")[2]
+            self._name = host_of(server)
             if env is not None or cwd is not None:
                 raise self._mistake("env and cwd are for a program. A URL takes headers.")
             if callable(headers):

@@ -17,7 +17,7 @@ logger = logging.getLogger("batonpass.mcp")
 
 
 def read_schema(tool: types.Tool) -> tuple[dict[str, Any], Callable[[str], dict[str, Any]]]:
-    """The schema for a model, and a check, so that approvers and rules see only what it allows."""
+    """The schema to show a model, and a function that checks a call's arguments against it."""
     schema = {"properties": {}, **deepcopy(tool.input_schema)}  # Some providers insist on the key.
     validator = _validator(tool.name, schema)
 
@@ -49,7 +49,7 @@ def _validator(tool: str, schema: dict[str, Any]) -> Any:
     root = specification_with(kind.ID_OF(kind.META_SCHEMA)).create_resource(schema)
     for part in list(_broken_references(root, Registry().resolver_with_root(root))):
         logger.warning("Only the server will check %r in %r.", part.pop("$ref"), tool)
-        # That part now matches anything, which these three could hold against good arguments.
+        # That part now matches anything, so these three keywords could refuse good arguments.
         keywords |= {"oneOf": kind.VALIDATORS.get("anyOf"), "not": None, "if": None}
     # With `$schema`, a reference to the root would go back to the standard keywords.
     checked = {key: value for key, value in schema.items() if key != "$schema"}

@@ -113,7 +113,7 @@ class Session:
         raise ConnectionError(f"its list had not ended after {MAX_PAGES:,} pages")
 
     async def _request(self, send: Callable[[mcp.Client], Awaitable[T]]) -> T:
-        """Sends again only what a restarted server did not accept."""
+        """A request is sent again only if a restarted server did not know its session."""
         for _attempt in range(2):
             opened, ended = await self._connect(), anyio.Event()
             opened.requests.add(ended)
@@ -138,7 +138,7 @@ class Session:
             raise Unreachable(self._cause(error)) from None
 
     async def _hold(self, task_status: TaskStatus[OpenClient]) -> None:
-        """Keep a client open until it is over. The SDK has it closed by the task that opened it."""
+        """Keep a client open until it is over. The task that opens one must also close it."""
         opened, over = None, anyio.Event()
         try:
             # The SDK's check on results would throw away the answer of a tool that has run.
@@ -156,7 +156,7 @@ class Session:
             over.set()
 
     def _cause(self, error: BaseException) -> str:
-        return without_secrets(cause(error), self._headers)
+        return without_secrets(_reason(error), self._headers)
 
 
 def _never_sent(error: Exception) -> bool:
@@ -165,7 +165,7 @@ def _never_sent(error: Exception) -> bool:
     return isinstance(error, Unreachable) or (unconnected and "HTTP request failed" in str(error))
 
 
-def cause(error: BaseException) -> str:
+def _reason(error: BaseException) -> str:
     """Why, in a few words. An HTTP client's own text is left out, as it can hold a secret."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]

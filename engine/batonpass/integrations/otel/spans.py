@@ -77,11 +77,11 @@ class _Tree:
         match event:
             case ev.UserMessage(blocked=True):
                 self.top.set({"batonpass.blocked": True})
-                self._say(self.top, "input", event.text)
+                self._set_message(self.top, "input", event.text)
             case ev.UserMessage():
-                self._say(self.top, "input", event.text)
+                self._set_message(self.top, "input", event.text)
             case ev.Replied() | ev.HumanReplied():
-                self._say(self.top, "output", event.text)
+                self._set_message(self.top, "output", event.text)
             case ev.ModelCalled():
                 self.running[event.frame] = self._chat(frame, event)
             case ev.ModelReplied() | ev.ModelFailed() | ev.Summarised():
@@ -89,7 +89,9 @@ class _Tree:
                 self._answered(asked or self._chat(frame, event), event)
             case ev.ToolStarted():
                 span = self.running[event.call] = self._tool(frame, event, event.tool, event.at)
-                self._tell(span, "gen_ai.tool.call.arguments", to_json(event.arguments).decode())
+                self._set_content(
+                    span, "gen_ai.tool.call.arguments", to_json(event.arguments).decode()
+                )
             case ev.ToolFinished():
                 self._finished(frame, event)
             case ev.Acted():
@@ -101,7 +103,7 @@ class _Tree:
                 span.set({"batonpass.rule": event.rule})
                 self.fail(span, "refused", event.reason)
             case ev.Returned() if event.ok:
-                self._say(frame, "output", event.text)
+                self._set_message(frame, "output", event.text)
             case ev.Returned():
                 self.fail(frame, event.status, event.text)
             case ev.TurnEnded():
@@ -140,6 +142,7 @@ class _Tree:
 
     def _caller(self, id: int) -> ev.Event | None:
         """An event of the nearest known caller of a frame that was open before these events."""
+        # A handoff passes the duty to return on to a new frame, its heir.
         heir, target = id, None
         for event in self._events:
             if event.frame == heir and event.type == "returned":
@@ -184,7 +187,7 @@ class _Tree:
         self._call_names.update((call.id, call.name) for call in calls)
         if event.type == "model_replied" and event.fault:
             self.fail(span, event.fault, event.problem)
-        return self._say(span, "output", event.text, calls)
+        return self._set_message(span, "output", event.text, calls)
 
     def _tool(self, frame: Span, event: Any, name: str, at: float) -> Span:
         span = self._open("execute_tool", name, frame, at)
@@ -209,7 +212,7 @@ class _Tree:
             span.set({"batonpass.step": True})
         if event.writes:
             span.set({"batonpass.data.fields": tuple(write.field for write in event.writes)})
-        self._tell(span, "gen_ai.tool.call.result", event.result)
+        self._set_content(span, "gen_ai.tool.call.result", event.result)
         if event.status not in ("ok", "transferred", "asked"):
             self.fail(span, event.status, event.result)
 
@@ -229,9 +232,9 @@ class _Tree:
             parent = self._frames.get(self._nesting.caller(event.seq), frame.parent or self.top)
             span = self._visit(event.seq, event.target, parent, event.at, event.position)
             span.set({"batonpass.transfer.kind": event.kind})
-            self._say(span, "input", event.task or "")
+            self._set_message(span, "input", event.task or "")
 
-    def _say(self, span: Span, way: str, text: str, calls: Sequence[ev.Call] = ()) -> None:
+    def _set_message(self, span: Span, way: str, text: str, calls: Sequence[ev.Call] = ()) -> None:
         if not self._content or not (text or calls):
             return
         parts: list[dict[str, Any]] = [{"type": "text", "content": text}] if text else []
@@ -239,11 +242,13 @@ class _Tree:
             parts.append(
                 {"type": "tool_call", "id": call.id, "name": call.name, "arguments": call.arguments}
             )
-        ending = {"role": "assistant", "finish_reason": "tool_call" if calls else "stop"}
-        message = {**({"role": "user"} if way == "input" else ending), "parts": parts}
-        self._tell(span, f"gen_ai.{way}.messages", to_json([message]).decode())
+        message: dict[str, Any] = {"role": "user"}
+        if way == "output":
+            message = {"role": "assistant", "finish_reason": "tool_call" if calls else "stop"}
+        message["parts"] = parts
+        self._set_content(span, f"gen_ai.{way}.messages", to_json([message]).decode())
 
-    def _tell(self, span: Span, attribute: str, content: str) -> None:
+    def _set_content(self, span: Span, attribute: str, content: str) -> None:
         if self._content:
             span.attributes[attribute] = content
 

@@ -95,7 +95,7 @@ async def _expire(runner: Runner, order: Order) -> Receipt:
 
 
 async def _expires_in(runner: Runner, conversation: str) -> float | None:
-    """As a duration, so that the workflow's clock need not agree with this machine's."""
+    """The seconds until an approval expires. The workflow's clock may differ from ours."""
     approvals = (await runner.state(conversation)).approvals
     times = [approval.expires for approval in approvals if approval.expires is not None]
     return min(times) - time.time() if times else None

@@ -49,11 +49,11 @@ async def send(
     this caller goes away, the turn goes on, and the same `message_id` gets its result.
 
     Args:
+        conversation: The conversation's id. With none, a new one starts.
+        user: Who sends it, as for `runner.run`.
+        task_queue: The queue on which the team's workers listen.
         heartbeat: Seconds of silence after which a worker counts as dead. The command that starts
             a conversation's workflow sets this.
-        conversation: The conversation's id. With none, a new one starts.
-        task_queue: The queue on which the team's workers listen.
-        user: Who sends it, as for `runner.run`.
     """
     require_shared_store(runner)
     if not heartbeat >= 1:

@@ -16,7 +16,7 @@ from anyio.lowlevel import RunVar
 from batonpass.core.errors import TeamError, needs_extra, suggest
 from batonpass.core.log.records import Tokens
 from batonpass.core.messages import Model, Reply, Request, say, transfer
-from batonpass.models.fallback import provider_of
+from batonpass.models.fallback import close_model, provider_of
 
 logger = logging.getLogger("batonpass.models")
 
@@ -140,12 +140,13 @@ class IntentModel:
         # An example scores near 1, which would push the threshold above every real message.
         learnt = {text for texts in self._examples.values() for text in texts}
         results = [
-            (agent, *next(iter(self.scores(text).items())))
+            (agent, self.scores(text))
             for agent, texts in groups.items()
             for text in texts
             if text not in learnt
         ]
-        right = sorted(score for agent, best, score in results if best == agent)
+        # The score of each message whose own agent comes first.
+        right = sorted(scores[agent] for agent, scores in results if next(iter(scores)) == agent)
         if not right:
             raise TeamError(
                 "IntentModel: there is nothing to tune on, as every labelled message is either "
@@ -180,8 +181,7 @@ class IntentModel:
 
     async def aclose(self) -> None:
         """Close the fallback model."""
-        if close := getattr(self.fallback, "aclose", None):
-            await close()
+        await close_model(self.fallback)
 
     def _loaded(self) -> _Learnt:
         with self._learning:
@@ -202,15 +202,13 @@ class IntentModel:
         unchecked, self._unchecked = self._unchecked, {}
         for agent in unchecked:
             if agent not in request.targets:
+                untaught = [target for target in request.targets if target not in self._examples]
                 logger.warning(
                     "IntentModel has examples for %r, but %r cannot transfer to it. Unless it is "
                     "only switched off for now, correct the name. %s",
                     agent,
                     request.agent,
-                    suggest(
-                        agent,
-                        [t for t in request.targets if t not in self._examples] or request.targets,
-                    ),
+                    suggest(agent, untaught or request.targets),
                 )
 
 

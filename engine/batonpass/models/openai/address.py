@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from batonpass.core.errors import TeamError
+from batonpass.models.endpoints import host_of, is_web_address
 from batonpass.models.errors import AuthenticationFailed
 from batonpass.models.profiles import PROFILES, Profile, guess, named, serves
 
@@ -31,8 +32,7 @@ class Address:
 
     @property
     def host(self) -> str:
-        """The host and port, without any password in the URL."""
-        return urlsplit(self.url).netloc.rpartition("@")[2]
+        return host_of(self.url)
 
     @property
     def provider(self) -> str:
@@ -66,19 +66,10 @@ def locate(base_url: str | None, profile: str | Profile | None) -> Address:
     if base_url is None:
         raise TeamError(f"The profile {(chosen or _OPENAI).name!r} needs a base_url.")
     url = str(base_url).strip().rstrip("/")
-    if not _is_web_address(url):
+    if not is_web_address(url) or urlsplit(url).query:
         raise TeamError(
             "The model's base URL must start with http:// or https:// and name a host, with no "
             "query, as in 'http://127.0.0.1:11434/v1'. Pass a query as extra_query."
         )
     ambient = serves(_OPENAI, url) or url == (configured or "").strip().rstrip("/")
     return Address(url, chosen or guess(url), ambient)
-
-
-def _is_web_address(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        named_host = parts.hostname and parts.port != 0
-    except ValueError:
-        return False
-    return bool(named_host) and parts.scheme in ("http", "https") and not parts.query

@@ -4,10 +4,11 @@ from typing import Any
 
 from batonpass.core.log.records import Attachment
 from batonpass.core.messages import Message, Request
-from batonpass.models.attachments import is_image
+from batonpass.models.attachments import is_image, text_of
 from batonpass.models.errors import EndpointError
 from batonpass.models.openai.chat_reader import ChatReader
-from batonpass.models.openai.wire import LIMIT_NAMES, Json, Wire, declaration, function, text_of
+from batonpass.models.openai.encoding import Json
+from batonpass.models.openai.wire import LIMIT_NAMES, Wire, declaration, function
 from batonpass.models.words import END_THINK, THINK
 
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
@@ -22,9 +23,11 @@ class Chat(Wire):
 
     def fields(self, settings: Json) -> Json:
         limit = self.profile.max_tokens_field
-        return {limit if limit and k in LIMIT_NAMES else k: v for k, v in settings.items()}
+        if not limit:
+            return settings
+        return {(limit if name in LIMIT_NAMES else name): value for name, value in settings.items()}
 
-    def asking_for(self, form: Json) -> Json:
+    def format_fields(self, form: Json) -> Json:
         if "response_format" in self.fixed:
             return {}
         return {"response_format": {"type": "json_schema", "json_schema": form}}

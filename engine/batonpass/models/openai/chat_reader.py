@@ -5,9 +5,17 @@ from contextlib import suppress
 from typing import Any
 
 from batonpass.core.messages import Reply, ToolCall
-from batonpass.models.errors import MalformedCall, ModelRefused, ReplyCutOff, classify
+from batonpass.models.error_bodies import classify
+from batonpass.models.errors import (
+    CUT_AT_LIMIT,
+    ENDED_EARLY,
+    MalformedCall,
+    ModelRefused,
+    ReplyCutOff,
+)
+from batonpass.models.openai.encoding import Json, arguments_text
 from batonpass.models.openai.fragments import PartialCalls
-from batonpass.models.openai.wire import Json, Reader, arguments_text, tokens
+from batonpass.models.openai.reader import Reader, tokens
 from batonpass.models.words import OnText, joined
 
 
@@ -22,7 +30,7 @@ class ChatReader(Reader):
         self._shown_field = ""
         self._opaque: Json = {}
         self._finishes: list[str] = []
-        self._finished: set[int] = set()  # choices
+        self._finished: set[int] = set()  # the choices that have a finish reason
         self._speaking = 0  # the choice that last had something to say
         self._done = False
 
@@ -60,12 +68,13 @@ class ChatReader(Reader):
             fields.pop("reasoning", None)  # The same words again.
         # What came inside the content is kept apart from the message's own fields.
         inside = {"thinking": fields.pop("thinking", ""), "think": self.words.thought}
+        thoughts = {name: thought for name, thought in inside.items() if thought.strip()}
         state = {
             "message": fields | self._opaque,
             "calls": [{"id": call.id, "extra": call.extra} for call, _ in found],
-            **{name: thought for name, thought in inside.items() if thought.strip()},
+            **thoughts,
         }
-        opaque = state["message"] or len(state) > 2 or any(call.extra for call, _ in found)
+        opaque = state["message"] or thoughts or any(call.extra for call, _ in found)
         calls = tuple(ToolCall(call.name, arguments, call.id) for call, arguments in found)
         return Reply(text, calls, self.usage, self.native(state) if opaque else None)
 
@@ -75,13 +84,13 @@ class ChatReader(Reader):
         for finish in self._finishes:
             match finish.lower():
                 case "length" | "model_length" | "max_tokens":
-                    raise ReplyCutOff("the reply was cut at the output limit. Raise max_tokens")
+                    raise ReplyCutOff(CUT_AT_LIMIT)
                 case "content_filter" | "refusal":
                     raise ModelRefused("a content filter stopped the reply")
                 case "error" | "abort" | "insufficient_system_resource":
                     raise ReplyCutOff(f"the endpoint gave up part way ({finish})")
         if not self.ended:
-            raise ReplyCutOff("the stream ended before the reply did")
+            raise ReplyCutOff(ENDED_EARLY)
 
     def _count(self, body: Json) -> None:
         if usage := body.get("usage") or (body.get("x_groq") or {}).get("usage"):
@@ -143,7 +152,7 @@ class ChatReader(Reader):
 def rejected_call(error: MalformedCall) -> ToolCall | None:
     """The call that Groq would not pass on, if it can be read. The engine then judges it."""
     with suppress(ValueError, RecursionError):
-        match json.loads(error.written):
+        match json.loads(error._written):
             case {"name": str(name), "arguments": arguments}:
                 return ToolCall(name, arguments_text(arguments))
     return None

@@ -13,15 +13,16 @@ import anyio
 import httpx2
 import openai
 
+from batonpass.models.error_bodies import classify
 from batonpass.models.errors import (
     EndpointError,
     EndpointUnavailable,
     RateLimited,
     ReplyCutOff,
-    classify,
 )
 from batonpass.models.openai.address import Address
-from batonpass.models.openai.wire import Json, Reader
+from batonpass.models.openai.encoding import Json
+from batonpass.models.openai.reader import Reader
 from batonpass.models.per_loop import PerLoop
 
 # The model's deadline covers the whole call, so only connecting needs a limit of its own.

@@ -11,7 +11,7 @@ from typing import Any
 
 from batonpass.core.machine.menu import MAX_CALLS
 from batonpass.models.errors import EndpointError
-from batonpass.models.openai.wire import Json, arguments_text
+from batonpass.models.openai.encoding import Json, arguments_text
 from batonpass.models.words import joined
 
 _read_value = json.JSONDecoder().raw_decode
@@ -108,7 +108,8 @@ class PartialCalls:
 def _repeats(call: PartialCall, value: Any, earlier: PartialCall, earlier_value: Any) -> bool:
     if call.choice != earlier.choice:
         return bool(value == earlier_value)
-    if call.pieces and not earlier.pieces and call.index == earlier.index is not None:
+    same_index = call.index is not None and call.index == earlier.index
+    if same_index and call.pieces and not earlier.pieces:
         return True  # The earlier one only announced it, under another id.
     if not call.may_be(earlier):
         return False
@@ -130,7 +131,7 @@ def _arguments(pieces: list[str]) -> tuple[str, Any]:
 
 
 def _values(text: str) -> list[tuple[str, Any]] | None:
-    """The JSON values that `text` is a row of, each with its own text. None if it is not one."""
+    """The JSON values that follow one another in `text`, each with its source; None if invalid."""
     found: list[tuple[str, Any]] = []
     while text := text.lstrip():
         try:

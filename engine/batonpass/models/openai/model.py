@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import inspect
 import os
 from collections.abc import Callable
@@ -14,20 +13,21 @@ import anyio
 
 from batonpass.core.errors import TeamError, suggest
 from batonpass.core.messages import Model, Reply, Request
-from batonpass.models.arguments import patience_problem
 from batonpass.models.concessions import Concessions
+from batonpass.models.endpoints import limits_problem, origin_of
 from batonpass.models.errors import (
     EndpointError,
     MalformedCall,
     past_deadline,
     reword,
 )
-from batonpass.models.fallback import respond_or_fall_back
+from batonpass.models.fallback import close_model, respond_or_fall_back
 from batonpass.models.openai.address import locate
 from batonpass.models.openai.chat import Chat
 from batonpass.models.openai.chat_reader import rejected_call
+from batonpass.models.openai.encoding import Json, dump
 from batonpass.models.openai.responses import Responses
-from batonpass.models.openai.wire import Json, Wire, dump
+from batonpass.models.openai.wire import Wire
 from batonpass.models.profiles import Profile
 from batonpass.models.words import OnText
 
@@ -121,7 +121,7 @@ class OpenAIModel:
             raise self._mistake("api_key must be text. For a token provider, pass a client.")
         if fallback is not None and not hasattr(fallback, "respond"):
             raise self._mistake(f"fallback must be a model, as in OpenAIModel({fallback!r}).")
-        if problem := patience_problem(timeout, max_retries):
+        if problem := limits_problem(timeout, max_retries):
             raise self._mistake(problem)
         self._settings = self._checked(settings | (extra_body or {}))
         options = {"max_retries": max_retries, "headers": extra_headers, "params": extra_query}
@@ -144,8 +144,7 @@ class OpenAIModel:
         """Close the connections of the current event loop. The next call opens new ones."""
         if self._link:
             await self._link.connection.aclose()
-        if close := getattr(self.fallback, "aclose", None):
-            await close()
+        await close_model(self.fallback)
 
     async def _call(self, request: Request, on_text: OnText | None) -> Reply:
         try:
@@ -179,9 +178,9 @@ class OpenAIModel:
             failure = EndpointError(f"the call failed ({type(error).__name__}: {error})")
         if isinstance(failure, MalformedCall) and (call := rejected_call(failure)):
             return Reply(reader.words.finish(), (call,), reader.usage)
-        if body and not reader.began and wire.gives_way(failure, body):
+        if body and not reader.began and wire.drop_refused_field(failure, body):
             return await self._attempt(link, request, on_text, deadline)
-        failure.usage, failure.began = reader.usage, reader.began
+        failure.usage, failure._began = reader.usage, reader.began
         raise failure
 
     def _connect(self) -> _Link:
@@ -190,13 +189,12 @@ class OpenAIModel:
 
         from batonpass.models.openai.connection import Connection
 
-        # Reasoning belongs to the account that it was made for. The log gets only a digest.
         if client:
             account = [client.organization, client.project]
         else:
             account = [os.environ.get(name) for name in ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID")]
-        digest = hashlib.sha256(dump([self._address.url, self.api, key, account])).hexdigest()
-        origin = f"{self.name}@{self._address.host}#{digest[:12]}"
+        identity = dump([self._address.url, self.api, key, account])
+        origin = origin_of(self.name, self._address.host, identity)
         wire = _APIS[self.api](self.name, self.profile, origin, self._settings)
         connection = Connection(self._address, key, client, self._options)
         path = connection.route(wire.path, self.name)
@@ -206,15 +204,13 @@ class OpenAIModel:
         )
         return self._link
 
-    def _secrets(self) -> list[str]:
-        found = [
+    def _secrets(self) -> list[object]:
+        return [
             self._client.api_key if self._client else self._key,
             urlsplit(self._address.url).password,
             *self._options.get("headers", {}).values(),
             *self._options.get("params", {}).values(),
         ]
-        # A header may be "Bearer" and a key, and a server may repeat the key alone.
-        return [word for text in found if isinstance(text, str) for word in text.split()[-1:]]
 
     def _checked(self, settings: Json) -> Json:
         for name, value in settings.items():

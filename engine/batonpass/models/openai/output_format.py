@@ -1,11 +1,10 @@
 """An agent's `output`, as OpenAI's structured output."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 from batonpass.core.team.output import output_schema
+from batonpass.models.openai.encoding import Json
 from batonpass.models.schemas import finite
-
-Json: TypeAlias = dict[str, Any]
 
 # What strict mode takes. Any other keyword, such as `default` or `oneOf`, makes it refuse.
 _STRICT_KEYWORDS = {

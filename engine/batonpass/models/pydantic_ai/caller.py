@@ -1,6 +1,5 @@
 """Makes one call through `pydantic_ai.direct`, which runs no tool and keeps no history."""
 
-import hashlib
 import math
 import pkgutil
 import re
@@ -18,6 +17,7 @@ from pydantic_ai.settings import ModelSettings
 from batonpass.core.errors import suggest
 from batonpass.core.messages import Reply, Request
 from batonpass.models.concessions import Concessions
+from batonpass.models.endpoints import host_of, origin_of
 from batonpass.models.errors import AuthenticationFailed, EndpointError, past_deadline, reword
 from batonpass.models.per_loop import PerLoop
 from batonpass.models.pydantic_ai.replies import ReplyReader, failure_of
@@ -44,18 +44,15 @@ class _Account:
     """What a model needs once it has a key."""
 
     def __init__(self, model: models.Model, headers: dict[str, str]) -> None:
-        address = urlsplit(model.base_url or "")
-        self.host = address.netloc.rpartition("@")[2] or model.system
+        url = model.base_url or ""
+        self.host = host_of(url) or model.system
         keys = []
         for path in _KEYS:
             with suppress(AttributeError):
                 keys.append(attrgetter(path)(model))
-        found = [*keys, address.password, *headers.values()]
-        self.secrets = [word for key in found if isinstance(key, str) for word in key.split()[-1:]]
-        # Reasoning belongs to the account that it was made for. The log gets only a digest.
+        self.secrets = [*keys, urlsplit(url).password, *headers.values()]
         account = [model.system, model.base_url, [key for key in keys if isinstance(key, str)]]
-        digest = hashlib.sha256(ascii(account).encode()).hexdigest()
-        self.origin = f"{model.model_name}@{self.host}#{digest[:12]}"
+        self.origin = origin_of(model.model_name, self.host, ascii(account).encode())
         self.history = History(self.origin, model.system)
         self.concessions = Concessions(self.origin)
 
@@ -98,7 +95,7 @@ class Caller:
                         raise past_deadline(self._timeout)
                     except Exception as error:
                         failure = failure_of(error, reader.began)
-                    failure.usage, failure.began = reader.usage, reader.began
+                    failure.usage, failure._began = reader.usage, reader.began
                     raise failure
 
                 return await account.concessions.ask(request, send)

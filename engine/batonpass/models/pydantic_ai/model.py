@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from batonpass.core.errors import TeamError, needs_extra
 from batonpass.core.messages import Reply, Request
-from batonpass.models.arguments import patience_problem
+from batonpass.models.endpoints import limits_problem
 
 if TYPE_CHECKING:
     from pydantic_ai.models import Model
@@ -63,7 +63,7 @@ class PydanticAIModel:
                 import_module(_PACKAGES[system])
             from batonpass.models.pydantic_ai.caller import Caller, settings_problem
 
-        if problem := patience_problem(timeout, max_retries) or settings_problem(settings):
+        if problem := limits_problem(timeout, max_retries) or settings_problem(settings):
             raise TeamError(f"PydanticAIModel {self.name!r}: {problem}")
         self.provider = _PROVIDERS.get(system, system)
         self._stream = stream

@@ -8,6 +8,7 @@ from pydantic_ai import messages as ai
 from batonpass.core.log.records import Native, Tokens
 from batonpass.core.messages import Reply, ToolCall
 from batonpass.models import errors
+from batonpass.models.error_bodies import classify
 from batonpass.models.words import OnText, Words
 
 # The first that fits is taken.
@@ -23,6 +24,8 @@ _KINDS: dict[type[Exception], type[errors.EndpointError]] = {
     exceptions.ModelUnavailableError: errors.EndpointUnavailable,
     exceptions.ModelServerError: errors.EndpointUnavailable,
 }
+# For these, the error's words are more exact than pydantic-ai's class for it.
+_KNOWN_BY_WORDING = (errors.StateRejected, errors.QuotaExceeded, errors.ContextOverflow)
 # How Gemini ends a reply whose call it threw away.
 _BAD_CALLS = ("MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL")
 
@@ -91,11 +94,11 @@ class ReplyReader:
             case "content_filter":
                 raise errors.ModelRefused(f"it refused, or a content filter stopped it ({reason})")
             case "length":
-                raise errors.ReplyCutOff("the reply was cut at the output limit. Raise max_tokens")
+                raise errors.ReplyCutOff(errors.CUT_AT_LIMIT)
             case "error":
                 raise errors.ReplyCutOff(f"the endpoint gave up part way ({reason})")
         if self.response.state != "complete":
-            raise errors.ReplyCutOff("the stream ended before the reply did")
+            raise errors.ReplyCutOff(errors.ENDED_EARLY)
 
     def _native(self) -> Native | None:
         response = self.response
@@ -127,16 +130,12 @@ def failure_of(error: Exception, began: bool) -> errors.EndpointError:
     if not isinstance(error, exceptions.AgentRunError) or isinstance(error, exceptions.UserError):
         return errors.Unsendable(f"the call could not be made ({type(error).__name__}: {error})")
     status = getattr(error, "status_code", None)
-    failure = errors.classify(getattr(error, "body", None) or error.message, status)
-    # Our own reading of the words comes first, where it is more exact than a status.
-    if not isinstance(
-        failure, errors.StateRejected | errors.QuotaExceeded | errors.ContextOverflow
-    ):
+    failure = classify(getattr(error, "body", None) or error.message, status)
+    if not isinstance(failure, _KNOWN_BY_WORDING):
         kind = next((ours for theirs, ours in _KINDS.items() if isinstance(error, theirs)), None)
         failure = kind(str(failure)) if kind else failure
     failure.status = status
-    failure.code = getattr(error, "provider_error_code", None) or getattr(
-        error, "provider_error_type", None
-    )
+    code = getattr(error, "provider_error_code", None)
+    failure.code = code or getattr(error, "provider_error_type", None)
     failure.retry_after = getattr(error, "retry_after", None)
     return failure

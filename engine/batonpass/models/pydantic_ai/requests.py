@@ -12,7 +12,7 @@ from pydantic_ai.tools import ToolDefinition
 from batonpass.core.log.records import Attachment
 from batonpass.core.log.text_files import bytes_in
 from batonpass.core.messages import Message, Request
-from batonpass.models.attachments import is_image, is_inline, parts
+from batonpass.models.attachments import is_image, is_inline, parts, text_of
 from batonpass.models.message_cache import MessageCache
 from batonpass.models.profiles import Profile
 from batonpass.models.roles import arrange
@@ -69,7 +69,7 @@ class History:
             return []
         if message.role == "assistant":
             return [self._own(message)] if message.calls or message.text.strip() else []
-        content: Any = message.text if message.text.strip() else "(empty)"
+        content: Any = text_of(message)
         if message.attachments:
             content = [_content(part) for part in parts(message, self._takes)]
         if message.role == "tool":
@@ -86,14 +86,14 @@ class History:
         if message.native and message.native.origin == self._origin:
             [kept] = ai.ModelMessagesTypeAdapter.validate_python(message.native.data)
             assert isinstance(kept, ai.ModelResponse)
-            if len(kept.tool_calls) == len(calls) and _text_of(kept) == message.text.strip():
+            if len(kept.tool_calls) == len(calls) and _words_in(kept) == message.text.strip():
                 ours = iter(calls)
                 return replace(kept, parts=[_as_logged(part, ours) for part in kept.parts])
         said = [ai.TextPart(message.text)] if message.text.strip() else []
         return ai.ModelResponse([*said, *calls])
 
 
-def _text_of(response: ai.ModelResponse) -> str:
+def _words_in(response: ai.ModelResponse) -> str:
     texts = (part.content for part in response.parts if isinstance(part, ai.TextPart))
     return "".join(texts).strip()
 
