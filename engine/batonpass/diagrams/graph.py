@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from pydantic import create_model
 
 from batonpass.core.team.agent import Agent
-from batonpass.core.team.compiled import CompiledTeam
+from batonpass.core.team.compiled import CompiledTeam, branches
 from batonpass.core.team.data import DataModel
 from batonpass.core.team.limits import Limits
 from batonpass.core.team.outcome import Outcome
@@ -186,7 +186,6 @@ def _way_after(pattern: Pattern, member: str, target: Seat) -> _Way:
     after = target.path[-1]
     if isinstance(move, Replace) and move.member == after:
         return _Way(target, move.kind)
-    named = move.members if isinstance(move, Fork) else ()
-    if after in (m if isinstance(m, str) else m[0] for m in named):
-        return _Way(target, "branch", per_item=(after, SAMPLE_ITEM) in named)
+    if isinstance(move, Fork) and after in dict(branches(move)):
+        return _Way(target, "branch", per_item=(after, SAMPLE_ITEM) in move.members)
     return _Way(target, "step")

@@ -5,8 +5,8 @@ import re
 # Controls, bidirectional overrides, lone surrogates, and the two characters that XML forbids.
 HIDDEN = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 # Mermaid reads labels as Markdown, HTML and its own grammar at once, so ASCII punctuation is
-# kept only where it is known to be harmless. It also takes
-# "direction TB" for a statement even inside quotes.
+# kept only where it is known to be harmless. It also takes "direction TB" for a statement,
+# even inside quotes.
 MERMAID = re.compile(
     r"(?P<plain>[,?']|(?<=[^\W_])[_-](?=[^\W_])|(?<=[^\W\d_])\.(?= |$))"
     r"|[!-/:-@\[-`{-~]|(?<=direction) "

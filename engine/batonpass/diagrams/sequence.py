@@ -57,12 +57,14 @@ def steps_of(events: Iterable[ev.Event]) -> Iterator[Step]:
             case ev.Replied() | ev.HumanReplied():
                 yield Step(who, None, event.text, back=True)
             case ev.Transferred():
-                yield Step(event.source, event.target, _and(event.kind, event.task))
+                yield Step(event.source, event.target, _detailed(event.kind, event.task))
             case ev.Returned():
-                text = _and("return" if event.ok else event.status, event.text)
+                text = _detailed("return" if event.ok else event.status, event.text)
                 yield Step(event.source, event.target, text, back=True, bad=not event.ok)
             case ev.TransferRefused():
-                yield Step(who, who, _and(f"no transfer to {event.target}", event.reason), bad=True)
+                yield Step(
+                    who, who, _detailed(f"no transfer to {event.target}", event.reason), bad=True
+                )
             case ev.ToolStarted():
                 arguments[event.call] = _listed(event.arguments)
             case ev.ToolFinished(status="ok" | "transferred" | "asked"):
@@ -70,28 +72,32 @@ def steps_of(events: Iterable[ev.Event]) -> Iterator[Step]:
                 called = "step" if is_step_call(event) else called
                 yield Step(who, who, f"{called} → {_with_files(event.result, event)}")
             case ev.ToolFinished():
-                yield Step(who, who, _and(f"{event.tool} {event.status}", event.result), bad=True)
+                yield Step(
+                    who, who, _detailed(f"{event.tool} {event.status}", event.result), bad=True
+                )
             case ev.Acted():
-                yield Step(who, who, _and(event.action, event.value))
+                yield Step(who, who, _detailed(event.action, event.value))
             case ev.ApprovalRequested():
                 need = needs[event.id] = "an answer" if event.external else "approval"
-                yield Step(who, who, _and(f"{event.tool} needs {need}", event.why))
+                yield Step(who, who, _detailed(f"{event.tool} needs {need}", event.why))
             case ev.ApprovalDecided(edited=ev.Call() as call):
-                yield Step(who, who, _and("approved with edits", _listed(call.effective)))
+                yield Step(who, who, _detailed("approved with edits", _listed(call.effective)))
             case ev.ApprovalDecided(decision="approved") if needs.get(event.id) == "an answer":
                 yield Step(who, who, "answered")
             case ev.ApprovalDecided():
-                yield Step(who, who, _and(event.decision, event.reason))
+                yield Step(who, who, _detailed(event.decision, event.reason))
             case ev.Retried():
-                yield Step(who, who, _and("asked again", event.note))
+                yield Step(who, who, _detailed("asked again", event.note))
             case ev.ModelFailed():
-                yield Step(who, who, _and(f"model {event.status}", event.error), bad=True)
+                yield Step(who, who, _detailed(f"model {event.status}", event.error), bad=True)
             case ev.Resumed():
                 yield Step(who, who, "resumed")
             case ev.TurnEnded(status="stopped" | "cancelled" | "failed"):
-                yield Step(who, who, _and(f"turn {event.status}", event.reason), bad=True)
+                yield Step(who, who, _detailed(f"turn {event.status}", event.reason), bad=True)
         if isinstance(event, ev.WritingEvent) and event.writes:
-            yield Step(who, who, _and("data", ", ".join(write.field for write in event.writes)))
+            yield Step(
+                who, who, _detailed("data", ", ".join(write.field for write in event.writes))
+            )
 
 
 def _listed(arguments: Mapping[str, Any]) -> str:
@@ -102,5 +108,5 @@ def _with_files(text: str, event: ev.UserMessage | ev.ToolFinished) -> str:
     return " ".join([text, *(f"[{attachment.name}]" for attachment in event.attachments)])
 
 
-def _and(what: str, detail: str | None) -> str:
+def _detailed(what: str, detail: str | None) -> str:
     return f"{what}: {detail}" if detail else what

@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 
-from batonpass.evals.figures import CHEAPEST, Figures
+from batonpass.evals.figures import BASIS_IN_WORDS, Figures
 from batonpass.evals.report import fragment, page
 from batonpass.evals.scores import Basis, Score, per_case, score
 from batonpass.evals.statistics import paired_bootstrap
@@ -66,9 +66,19 @@ def conclude(
     whole = [all(len(r) == repeats for r in runs) for runs in zip(*done.values(), strict=True)]
     count, planned, notes = sum(whole), len(whole), list(notes)
     if not count:
-        why = "Interrupted before every team had finished any one case."
         return Comparison(
-            (), 0, planned, repeats, seed, "model_calls", None, None, True, why, (*notes,), trials
+            teams=(),
+            cases=0,
+            planned=planned,
+            repeats=repeats,
+            seed=seed,
+            basis="model_calls",
+            best=None,
+            recommended=None,
+            too_few=True,
+            verdict="Interrupted before every team had finished any one case.",
+            notes=tuple(notes),
+            trials=trials,
         )
     if count < planned:
         notes.insert(0, f"Interrupted: every team had finished {count} of the {planned} cases.")
@@ -95,18 +105,18 @@ def conclude(
     teams = tuple(map(relate, scores))
     recommended, too_few, verdict = _recommend(teams, best, basis, count)
     return Comparison(
-        teams,
-        count,
-        planned,
-        repeats,
-        seed,
-        basis,
-        best.name,
-        recommended,
-        too_few,
-        verdict,
-        tuple(notes),
-        trials,
+        teams=teams,
+        cases=count,
+        planned=planned,
+        repeats=repeats,
+        seed=seed,
+        basis=basis,
+        best=best.name,
+        recommended=recommended,
+        too_few=too_few,
+        verdict=verdict,
+        notes=tuple(notes),
+        trials=trials,
     )
 
 
@@ -137,13 +147,13 @@ def _recommend(
     able = [team for team in teams if not team.clearly_worse]
     choice = min(able, key=lambda team: (team.spend(basis), -team.pass_rate))
     gap = choice.pass_difference
-    cheapest = f"the cheapest by {CHEAPEST[basis]}"
+    cheapest = f"the cheapest by {BASIS_IN_WORDS[basis]}"
     if gap:
         why = f"It is {cheapest} of the teams that are not clearly worse than {best.name}."
     elif choice.spend(basis) == min(team.spend(basis) for team in teams):
         why = f"It is {cheapest}, and no team has a higher pass rate."
     else:
-        why = f"Every team that is cheaper by {CHEAPEST[basis]} is clearly worse."
+        why = f"Every team that is cheaper by {BASIS_IN_WORDS[basis]} is clearly worse."
     if few:
         doubt = f"it takes at least {ENOUGH_CASES}, not {cases}"
     elif gap and gap.low < -MARGIN:
@@ -152,7 +162,7 @@ def _recommend(
         return choice.name, False, f"Recommended: {choice.name}. {why}"
     if gap:  # With so few cases, "not clearly worse" is no evidence of being as good.
         why = (
-            f"No team has a higher pass rate. {choice.name} is cheaper by {CHEAPEST[basis]}, "
+            f"No team has a higher pass rate. {choice.name} is cheaper by {BASIS_IN_WORDS[basis]}, "
             "but passed less often."
         )
     return best.name, True, f"Too few cases to tell: {doubt}. So far: {best.name}. {why}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from batonpass.evals.scores import Basis, Score
 from batonpass.evals.trial import Trial
 
-CHEAPEST = {"cost": "cost", "tokens": "tokens", "model_calls": "model calls"}
+BASIS_IN_WORDS = {"cost": "cost", "tokens": "tokens", "model_calls": "model calls"}
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
 from math import ceil, floor, log10
 
-from batonpass.diagrams.svg import BLUE, GREEN, RED, picture, text
-from batonpass.evals.figures import CHEAPEST, Figures
+from batonpass.diagrams.shapes import BLUE, GREEN, RED, picture, text
+from batonpass.evals.figures import BASIS_IN_WORDS, Figures
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 820, 350, 52, 630, 30, 300
 LABEL = 17
@@ -25,7 +25,9 @@ def plot(comparison: Figures) -> str:
     middle, end = 'text-anchor="middle" opacity=".7"', 'text-anchor="end" opacity=".7"'
     shapes = [
         text(4, 12, "pass rate", 100, 'opacity=".7"'),
-        text((LEFT + RIGHT) / 2, BOTTOM + 40, f"{CHEAPEST[basis]} over one repeat", 300, middle),
+        text(
+            (LEFT + RIGHT) / 2, BOTTOM + 40, f"{BASIS_IN_WORDS[basis]} over one repeat", 300, middle
+        ),
     ]
     for tenth in range(round(lowest * 10), 11):
         shapes.append(_rule(f"M{LEFT} {y(tenth / 10)}H{RIGHT}"))
@@ -49,7 +51,7 @@ def plot(comparison: Figures) -> str:
         weight = 'font-weight="700"' * chosen
         shapes.append(text(RIGHT + 20, row + 4, team.name, WIDTH - RIGHT - 20, weight))
         dots.append(f'<circle cx="{cx}" cy="{cy}" r="{8 if chosen else 5}" fill="{colour}"/>')
-    label = f"Pass rate against {CHEAPEST[basis]} for each team"
+    label = f"Pass rate against {BASIS_IN_WORDS[basis]} for each team"
     return picture(WIDTH, max(HEIGHT, ceil(row) + LABEL), label, [*shapes, *dots])
 
 

@@ -5,7 +5,7 @@ from html import escape
 
 from batonpass.diagrams.labels import line, paragraph
 from batonpass.diagrams.sequence import steps_of
-from batonpass.diagrams.svg import AMBER, BLUE, GREEN, RED
+from batonpass.diagrams.shapes import AMBER, BLUE, GREEN, RED
 from batonpass.evals.figures import Figures
 from batonpass.evals.plot import plot
 from batonpass.evals.tables import Table, plural, tables

@@ -10,7 +10,8 @@ import anyio
 from batonpass.core.errors import listed, suggest
 from batonpass.core.team.agent import Agent
 from batonpass.core.team.pattern import Pattern
-from batonpass.evals.cases import Case, CaseError, meant, read_cases
+from batonpass.evals.case_files import read_cases
+from batonpass.evals.cases import Case, CaseError, meant
 from batonpass.evals.comparison import Comparison, conclude
 from batonpass.evals.trial import Approvals, Trial, names_in, play
 from batonpass.runtime.runner import Runner, config_of
@@ -69,7 +70,7 @@ def compare_sync(
         finally:
             with anyio.move_on_after(5, shield=True):
                 for runner in contest.runners.values():
-                    await runner.aclose()  # Nothing tends their connections between calls.
+                    await runner.aclose()  # The event loop stops until the next sync call.
 
     try:
         run_blocking(main, "compare(...)")

@@ -70,21 +70,21 @@ def score(name: str, by_case: Sequence[Sequence[Trial]]) -> Score:
     passes = [sum(trial.passed for trial in repeated) for repeated in by_case]
     seconds = sorted(second for trial in trials for second in trial.seconds)
 
-    def each(total: float) -> float:
-        return (
-            total // repeats if isinstance(total, int) and not total % repeats else total / repeats
-        )
+    def per_repeat(total: float) -> float:
+        """The mean over the repeats. A whole number stays an int, so that it prints as one."""
+        is_whole = isinstance(total, int) and total % repeats == 0
+        return total // repeats if is_whole else total / repeats
 
     return Score(
         name,
         pass_rate=sum(passes) / len(trials),
         pass_k=tuple(pass_hat_k(passes, repeats, k) for k in range(1, repeats + 1)),
-        model_calls=each(_spent(events, "model_calls")),
-        transfers=each(sum(event.type == "transferred" for event in events)),
-        input_tokens=each(sum(tokens.input for tokens in used)) if counted else None,
-        output_tokens=each(sum(tokens.output for tokens in used)) if counted else None,
-        tokens=each(_spent(events, "tokens")) if counted else None,
-        cost=each(_spent(events, "cost")) if priced else None,
+        model_calls=per_repeat(_spent(events, "model_calls")),
+        transfers=per_repeat(sum(event.type == "transferred" for event in events)),
+        input_tokens=per_repeat(sum(tokens.input for tokens in used)) if counted else None,
+        output_tokens=per_repeat(sum(tokens.output for tokens in used)) if counted else None,
+        tokens=per_repeat(_spent(events, "tokens")) if counted else None,
+        cost=per_repeat(_spent(events, "cost")) if priced else None,
         latency_median=median(seconds),
         latency_p95=seconds[ceil(0.95 * len(seconds)) - 1],
     )

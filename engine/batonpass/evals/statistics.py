@@ -30,5 +30,5 @@ def paired_bootstrap(ours: Sequence[float], theirs: Sequence[float], seed: int) 
         return Difference(gaps[0], gaps[0], gaps[0])
     draw, tail = Random(seed).choices, RESAMPLES // 40
     means = sorted(fmean(draw(gaps, k=len(gaps))) for _ in range(RESAMPLES))
-    # Rounded, since thirds that cancel leave a trace, and a trace below zero is "clearly worse".
+    # A rounding error just below zero would read as "clearly worse". Adding 0.0 turns -0.0 to 0.0.
     return Difference(*(round(x, 12) + 0.0 for x in (fmean(gaps), means[tail], means[-tail - 1])))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from batonpass.diagrams.labels import line
-from batonpass.evals.figures import CHEAPEST, Figures
+from batonpass.evals.figures import BASIS_IN_WORDS, Figures
 from batonpass.evals.statistics import Difference
 
 UNKNOWN = "?"
@@ -37,7 +37,7 @@ def tables(comparison: Figures) -> list[Table]:
             for team in teams
         ]
         digits = {"cost": 4, "tokens": 0, "model_calls": 1}[basis]
-        quality[f"{CHEAPEST[basis].split()[-1]} a case vs best"] = [
+        quality[f"{BASIS_IN_WORDS[basis].split()[-1]} a case vs best"] = [
             _interval(team.spend_difference, lambda gap: f"{gap:+,.{digits}f}") for team in teams
         ]
     spend = {
@@ -71,7 +71,9 @@ def amount(value: float | None) -> str:
 
 
 def _seconds(value: float) -> str:
-    return f"{value:.2f} s" if value >= 1 else f"{value * 1000:.{int(value < 0.01)}f} ms"
+    if value >= 1:
+        return f"{value:.2f} s"
+    return f"{value * 1000:.0f} ms" if value >= 0.01 else f"{value * 1000:.1f} ms"
 
 
 def _interval(gap: Difference | None, write: Callable[[float], str]) -> str:
