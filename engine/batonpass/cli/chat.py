@@ -17,6 +17,7 @@ from batonpass.cli.loading import (
     VerboseOption,
     load_runner,
 )
+from batonpass.cli.playing import failure, playing
 from batonpass.cli.terminal import print_error, safe, show
 from batonpass.cli.timeline import Timeline, objections, signature
 from batonpass.cli.values import read_answer, read_object
@@ -51,8 +52,6 @@ def command(
     verbose: VerboseOption = False,
 ) -> None:
     """Talk to a team, and see each transfer and tool call."""
-    from batonpass.cli.playing import failure, playing
-
     if sys.stdin is None:
         raise CommandRefused("chat reads standard input, which is closed. Use run instead.")
     runner = load_runner(team, model=model, base_url=base_url, db=db)

@@ -68,8 +68,11 @@ def command(
 
     runner = load_runner(team, needs_model=False)
     if rules is None:
-        beside = getattr(load_module(split(team)[0]), "rules", None)
-        rules = None if beside is None or isinstance(beside, ModuleType) else split(team)[0]
+        source, _ = split(team)
+        beside = getattr(load_module(source), "rules", None)
+        # After `from batonpass import rules`, that name is a module.
+        if beside is not None and not isinstance(beside, ModuleType):
+            rules = source
     watched = () if rules is None else load_object(rules, "rules")
     # Whatever a rule or a pattern prints must not mix with the report.
     with redirect_stdout(sys.stderr), Console(stderr=True).status("Searching") as status:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from batonpass.cli.importing import explain
+from batonpass.cli.faults import warning_in
 from batonpass.cli.loading import BaseUrlOption, ModelOption, load_runner
 from batonpass.cli.terminal import show
 from batonpass.core.errors import BatonpassError, TeamError
@@ -121,10 +121,7 @@ def _warnings_once() -> Iterator[None]:
     logger, seen = logging.getLogger("batonpass"), set[str]()
 
     def tell(record: logging.LogRecord) -> bool:
-        error = record.exc_info[1] if record.exc_info else None
-        text = record.getMessage()
-        if error:  # A failed model call's message would only repeat the error.
-            text = explain(error) if record.module == "model_call" else f"{text} {explain(error)}"
+        text = warning_in(record)
         if text not in seen and len(seen) < WARNINGS_SHOWN:
             seen.add(text)
             show(f"warning: {text}", "yellow", file=sys.stderr)
@@ -138,7 +135,7 @@ def _warnings_once() -> Iterator[None]:
 
 
 def _check_report(report: Path) -> None:
-    """Before any model is paid for."""
+    """Refuse a path that cannot be written, before any model is paid for."""
     if report.suffix.lower() not in (".html", ".htm") or report.is_dir():
         raise BatonpassError(f"--report takes the name of an .html file, not {report}.")
     if not report.parent.is_dir():
@@ -146,10 +143,10 @@ def _check_report(report: Path) -> None:
 
 
 def _names(teams: list[str]) -> list[str]:
-    """Each as it was typed, less its directory if that tells none of them apart."""
+    """Each as it was typed, without its directory unless that is needed to tell them apart."""
     short = [Path(team).name for team in teams]
     names = short if len(set(short)) == len(set(teams)) else teams
-    return [n + f" ({i + 1})" * (names.count(n) > 1) for i, n in enumerate(names)]
+    return [f"{name} ({n})" if names.count(name) > 1 else name for n, name in enumerate(names, 1)]
 
 
 def _rearranged(runner: Runner) -> tuple[dict[str, Runner], list[str]]:

@@ -4,20 +4,14 @@ import importlib
 import importlib.util
 import os
 import sys
-import sysconfig
-import traceback
 from contextlib import redirect_stdout
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 from zlib import crc32
 
-from batonpass.core.errors import BatonpassError, TeamError, suggest
-
-LIBRARIES = (
-    *(sysconfig.get_path(name) + os.sep for name in ("stdlib", "purelib", "platlib")),
-    str(Path(__file__).parents[1]) + os.sep,
-)
+from batonpass.cli.faults import explain
+from batonpass.core.errors import TeamError, suggest
 
 
 def load_object(spec: str, default_name: str, *, kind: tuple[type, ...] = (object,)) -> Any:
@@ -54,26 +48,6 @@ def load_module(source: str) -> ModuleType:
         if isinstance(error, ModuleNotFoundError) and f"{source}.".startswith(f"{error.name}."):
             raise TeamError(_not_found(source)) from None
         raise TeamError(explain(error)) from error
-
-
-def explain(error: BaseException) -> str:
-    """An exception in one line, with the place in the user's own code that it came from."""
-    message = str(error)
-    frames = traceback.extract_tb(error.__traceback__)
-    places = [(frame.filename, frame.lineno) for frame in frames if _is_users(frame.filename)]
-    if isinstance(error, SyntaxError) and error.filename:
-        message, places = error.msg, [(error.filename, error.lineno)]
-    if not isinstance(error, BatonpassError):
-        message = f"{type(error).__name__}: {message}".removesuffix(": ")
-    message = " ".join(message.split())
-    if not places:
-        return message
-    file, line = places[-1]
-    return f"{file.removeprefix(os.getcwd() + os.sep)}, line {line}: {message}"
-
-
-def _is_users(filename: str) -> bool:
-    return not filename.startswith(("<", *LIBRARIES)) and "batonpass_patterns" not in filename
 
 
 def _load_file(path: Path) -> ModuleType:

@@ -65,7 +65,8 @@ def command(
     if json + mermaid + export + delete + (source is not None) > 1:
         raise CommandRefused("Choose one of --json, --mermaid, --export, --import and --delete.")
     id = conversation if id is None else id
-    if (user, status, owner, text) != (None,) * 4 and (id, source) != (None, None):
+    filtered = any(option is not None for option in (user, status, owner, text))
+    if filtered and (id is not None or source is not None):
         raise CommandRefused("--user, --status, --owner and --text only filter the list.")
     work: Callable[[Store], Awaitable[None]]
     if source is not None:
@@ -182,6 +183,7 @@ def _read_export(path: Path) -> str:
 
 
 def _checked_export(text: str) -> str:
+    """An export opens with a header, so a first line that is an event came from --json."""
     try:
         decode(text.partition("\n")[0])
     except ValueError:

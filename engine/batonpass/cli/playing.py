@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from batonpass.cli.importing import explain
+from batonpass.cli.faults import explain, warning_in
 from batonpass.cli.terminal import show
 from batonpass.core.errors import BatonpassError
 from batonpass.core.log.commands import Command
@@ -139,11 +139,10 @@ class _Warnings(logging.Handler):
         self._verbose = verbose
 
     def emit(self, record: logging.LogRecord) -> None:
-        error = record.exc_info[1] if record.exc_info else None
-        # A failed model call is an event too, so only the place of a fault in code is news.
-        parts = [] if record.module == "model_call" and error else [record.getMessage()]
+        # A failed model call is an event too, so it is news only if it has a traceback.
+        has_error = record.exc_info and record.exc_info[1]
+        is_event = not has_error and str(record.msg).startswith("The model call of")
         if self._verbose:
             show(self.format(record), "yellow", file=sys.stderr)
-        elif error or not str(record.msg).startswith("The model call of"):
-            parts += [explain(error)] if error else []
-            show(f"warning: {' '.join(parts)}", "yellow", file=sys.stderr)
+        elif not is_event:
+            show(f"warning: {warning_in(record)}", "yellow", file=sys.stderr)

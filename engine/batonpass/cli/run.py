@@ -15,6 +15,7 @@ from batonpass.cli.loading import (
     VerboseOption,
     load_runner,
 )
+from batonpass.cli.playing import failure, playing
 from batonpass.cli.terminal import print_error, show, show_json
 from batonpass.cli.timeline import Timeline, objections, signature
 from batonpass.cli.values import read_answer, read_object
@@ -87,8 +88,6 @@ def command(
     ] = None,
 ) -> None:
     """Send one message or command, and print the reply."""
-    from batonpass.cli.playing import failure, playing
-
     if reason is not None and reject is None:
         raise CommandRefused("--reason goes with --reject ID.")
     if to is not None and not give_back:

@@ -120,6 +120,6 @@ def command(
 
 
 async def _named_in(header: str, request: "Request") -> str | None:
-    """A proxy that adds the header beside a client's own must not let the client's win."""
+    """The user in `header`. If it comes twice, a client may have sent one, so neither counts."""
     names = request.headers.getlist(header)
     return names[0] if len(names) == 1 else None

@@ -85,11 +85,8 @@ class Timeline:
                 return f"{agent} calls {cut(signature(event.tool, event.arguments))}", "dim"
             case ev.ToolFinished():
                 outcome = _detailed(f"  {event.tool} {event.status}", cut(event.result))
-                return outcome, "dim" if event.status in (
-                    "ok",
-                    "transferred",
-                    "asked",
-                ) else "yellow"
+                succeeded = event.status in ("ok", "transferred", "asked")
+                return outcome, "dim" if succeeded else "yellow"
             case ev.ApprovalRequested():
                 wanted = signature(event.tool, event.arguments)  # Never cut: a person judges it.
                 need = "answer" if event.external else "approval"

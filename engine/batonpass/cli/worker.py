@@ -1,5 +1,6 @@
 """`batonpass worker`: play a team's turns for a Temporal task queue."""
 
+import asyncio
 import signal
 import sys
 from typing import Annotated
@@ -32,8 +33,6 @@ def command(
     ] = "batonpass",
 ) -> None:
     """Play a team's turns as a Temporal worker. If one worker dies, another resumes its turns."""
-    import asyncio
-
     from batonpass.integrations.temporal.activities import require_shared_store
 
     if not task_queue.strip():
@@ -45,8 +44,6 @@ def command(
 
 
 async def _work(runner: Runner, address: str, namespace: str, task_queue: str) -> None:
-    import asyncio
-
     from temporalio.client import Client
 
     from batonpass.integrations.temporal import make_worker
