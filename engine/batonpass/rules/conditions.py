@@ -11,15 +11,9 @@ from batonpass.core.log.events import Call, Event, ToolStarted
 from batonpass.core.team.rule_set import NoDataModel
 from batonpass.core.team.rules import Broken, Lock
 from batonpass.rules.facts import NOTHING_KNOWN, Absent, Fact, Known
-from batonpass.rules.keys import (
-    TeamTools,
-    arguments_of,
-    key_in,
-    key_of_call,
-    require_argument,
-    require_source,
-)
+from batonpass.rules.keys import key_in, key_of_call
 from batonpass.rules.monitors import OF_TOOLS, Declaration, Otherwise, ReadData, objection
+from batonpass.rules.tool_checks import TeamTools, arguments_of, require_argument, require_source
 
 
 @dataclass(frozen=True)
@@ -70,9 +64,9 @@ class OnlyIf(Declaration):
                 raise ValueError(
                     f"{name!r} is both an argument and a fact or the data. Rename one."
                 )
+        choices = shared + facts + data
         for name, parameter in self.parameters.items():
-            if name not in shared + facts + data and parameter.kind is not parameter.VAR_KEYWORD:
-                choices = shared + facts + data
+            if name not in choices and parameter.kind is not parameter.VAR_KEYWORD:
                 hint = "Pass Runner(data=Model)." if name == "data" else suggest(name, choices)
                 raise ValueError(
                     f"its test takes {name!r}, which is no fact and no argument that all its "

@@ -112,7 +112,7 @@ def only_if(
         raise TeamError("only_if takes a plain function as its test, such as lambda amount: ...")
     if not isinstance(why, str) or not why.strip():
         raise TeamError("only_if takes, after the test, the words that say why a call is refused.")
-    _choice("only_if", "otherwise", otherwise, Otherwise)
+    ending = _otherwise("only_if", otherwise)
     for name, fact in facts.items():
         if name == "same" and isinstance(fact, str):
             raise TeamError("only_if has no same=. Put it inside result_of(...).")
@@ -129,7 +129,6 @@ def only_if(
     for parameter in parameters.values():
         if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
             raise TeamError(f"only_if: the test cannot be passed {parameter.name!r} by name.")
-    ending = ", otherwise=approval" if otherwise == "approval" else ""
     return monitor.rule(f"only_if({_either(guarded)}, {why}{ending})")
 
 
@@ -199,9 +198,12 @@ def _options(rule: str, per: str, same: str | None, otherwise: str) -> str:
     """Check a tally's options, and spell them for its name."""
     if per not in get_args(Per):
         raise TeamError(f"{rule}(per={per!r}): per must be 'conversation' or 'turn'.")
+    return f", per={per}{_same(rule, same)}{_otherwise(rule, otherwise)}"
+
+
+def _otherwise(rule: str, otherwise: str) -> str:
     _choice(rule, "otherwise", otherwise, Otherwise)
-    ending = ", otherwise=approval" if otherwise == "approval" else ""
-    return f", per={per}{_same(rule, same)}{ending}"
+    return ", otherwise=approval" if otherwise == "approval" else ""
 
 
 def _same(rule: str, same: str | None) -> str:

@@ -7,7 +7,8 @@ from enum import Enum
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from batonpass.core.log.events import Event, ToolFinished, ToolStarted
-from batonpass.rules.keys import EMPTY, Key, Table, key_in, look_up, parsed, with_entry
+from batonpass.rules.keys import Key, key_in, parsed
+from batonpass.rules.table import EMPTY, Table, look_up, with_entry
 
 Keep: TypeAlias = Literal["last", "first", "all", "calls"]
 # A call that ends so may have changed something, and has no result that says what.
@@ -117,11 +118,8 @@ class Fact:
         if status == "ok" or withheld:
             found = Found(call.arguments, event.result if original is None else original)
             key = key_in(found.result, self.same) if key is None else key
-        if self.keep == "last":
-            unseen = key is None if status == "ok" else withheld or call.repeated
-            unseen_change = call.writes and unseen
-            if call.overlapped or unseen_change or status in NO_RESULT:
-                return ALL_VOID if key is None else with_entry(entries, key, Absent.VOID)
+        if self.keep == "last" and _leaves_doubt(call, status, key, withheld):
+            return ALL_VOID if key is None else with_entry(entries, key, Absent.VOID)
         if withheld and self.keep in ("last", "first"):
             return entries
         if found is None or key is None:
@@ -131,7 +129,17 @@ class Fact:
             return with_entry(entries, key, (*(before or ()), found))
         if self.keep == "first":
             return entries if before else with_entry(entries, key, found)
+        # Only a look-up ends a doubt.
         return entries if before is Absent.VOID and call.writes else with_entry(entries, key, found)
+
+
+def _leaves_doubt(call: Running, status: str, key: Key | None, withheld: bool) -> bool:
+    """Whether, after this call, nobody can know the latest value."""
+    if call.overlapped or status in NO_RESULT:
+        return True
+    if status == "ok":
+        return call.writes and key is None  # It changed something, and does not say what.
+    return call.writes and (withheld or call.repeated)  # It may have taken effect all the same.
 
 
 def _overlap(one: Key | None, other: Key | None) -> bool:

@@ -8,15 +8,10 @@ from typing import Any, Literal, TypeAlias
 
 from batonpass.core.log.events import Event
 from batonpass.core.team.rules import Broken
-from batonpass.rules.keys import (
-    EMPTY,
-    TeamTools,
-    key_of_call,
-    look_up,
-    require_argument,
-    with_entry,
-)
+from batonpass.rules.keys import key_of_call
 from batonpass.rules.monitors import Declaration, Otherwise, ReadData, objection
+from batonpass.rules.table import EMPTY, look_up, with_entry
+from batonpass.rules.tool_checks import TeamTools, require_argument
 
 Per: TypeAlias = Literal["conversation", "turn"]
 
