@@ -55,7 +55,7 @@ class Selection:
             entry = entries[index]
             if messages := self.pick(entry):
                 self.messages += messages
-                self.blocks.append(Block(entry.events[-1].seq, messages, entry))
+                self.blocks.append(Block(entry.seq, messages, entry))
                 if entry.from_user:
                     self.user_text = messages[0].text
             self.cursor = index + 1
@@ -88,7 +88,10 @@ class SharedSelection(Selection):
 
 
 class IsolatedSelection(Selection):
-    """What the visit was given, then its own work. A packet's receiver keeps that as owner."""
+    """What the visit was given, then its own work.
+
+    It is `sticky` when a packet's receiver owns the conversation, and so keeps its earlier view.
+    """
 
     __slots__ = ("sticky",)
 
@@ -102,10 +105,11 @@ class IsolatedSelection(Selection):
     def pick(self, entry: Entry) -> tuple[Message, ...]:
         first, name = entry.events[0], self.agent.name
         if first.type == "user_message" or first.type == "human_replied":
-            # Frame 0 is what passed while a person held the conversation.
-            mine = (
-                first.agent == name or not first.frame if self.sticky else entry.info is self.info
-            )
+            if self.sticky:
+                # Frame 0 is what passed while a person held the conversation.
+                mine = first.agent == name or not first.frame
+            else:
+                mine = entry.info is self.info
             return entry.others if mine else ()
         if entry.agent != name or (entry.info is self.info and first is self.info.transfer):
             return ()

@@ -149,7 +149,9 @@ class SummarisedView:
         return len(old)
 
     def _must_wait(self) -> bool:
+        """Whether it is too soon for another summary; see `MAX_IN_A_ROW` and `LONGEST_WAIT`."""
         attempts, recent = self._attempts, self._recent
+        # How many attempts in a row have failed, counting back from the last.
         failures = next((n for n, e in enumerate(reversed(attempts)) if not e.error), len(attempts))
         if failures:
             return len(recent) - after(recent, attempts[-1].seq) < min(2**failures, LONGEST_WAIT)

@@ -14,14 +14,14 @@ from batonpass.views.transcript import FrameInfo, Transcript
 
 class Views:
     def __init__(self) -> None:
-        self._backlog: list[Event] = []
+        self._unread: list[Event] = []
         self._transcript = Transcript()
         self._lanes: LaneIndex | None = None
-        self._lasting: dict[str, Selection] = {}
-        self._passing: dict[object, Selection] = {}  # those of isolated and parallel visits
+        self._lasting: dict[str, Selection] = {}  # by agent, kept from turn to turn
+        self._passing: dict[object, Selection] = {}  # for one turn: isolated and parallel visits
 
     def add(self, *events: Event) -> None:
-        self._backlog += events
+        self._unread += events
 
     def show(
         self, agent: Agent, frame: int, room: int | None = None, cut_to: int | None = None
@@ -82,11 +82,11 @@ class Views:
 
     def _select(self, agent: Agent, frame: int) -> Selection:
         transcript = self._transcript
-        for event in self._backlog:
+        for event in self._unread:
             transcript.add(event)
             if self._passing and event.type == "turn_ended":
                 self._passing.clear()
-        self._backlog.clear()
+        self._unread.clear()
 
         info, policy = transcript.frames[frame], agent.context
         if isinstance(policy, (Isolated, Packet)) or (
