@@ -65,10 +65,10 @@ def check(
         if name not in unreached and name not in survey.within_bound
     )
     if not (watched or needed or kept_open):
-        doubts += (
-            proof.opaque_doubts
-        )  # With nothing else asked, the runner's rules are the subject.
+        # With nothing else asked, the runner's own rules are the subject.
+        doubts += proof.opaque_doubts
     holds = not doubts and not proof.counterexample
+    vacuous = [rule.name for rule in watched if {*rule.tools, *rule.agents} & set(unreached)]
     return Report(
         rules=tuple(rule.name for rule in watched),
         exhaustive=not doubts,
@@ -79,7 +79,7 @@ def check(
         override=proof.override,
         unreached=tuple(unreached),
         missing=tuple(name for name in needed if name in unreached),
-        vacuous=tuple(r.name for r in watched if holds and {*r.tools, *r.agents} & {*unreached}),
+        vacuous=tuple(vacuous) if holds else (),
         calls_per_reply=proof.calls_per_reply,
         items_per_fork=proof.items_per_fork,
         stays_possible=kept_open,

@@ -24,6 +24,8 @@ Said = tuple[str, str, tuple[str, ...]]  # an agent, its words and the ids of it
 NOT_RUN = ("refused", "skipped")
 RETURNING = ("delegation", "branch")
 BY_COMMAND = ("takeover", "give_back", "reset")
+IN_A_BLOCKED_TURN = ("user_message", "replied", "turn_ended", "resumed", "approval_decided")
+ENDS_A_CALL = ("tool_finished", "returned", "transfer_refused", "replied", "acted")
 
 
 def violations(
@@ -122,13 +124,7 @@ class _Control:
         self.calls[call.id] = (frame, call)
 
     def _blocked(self, event: Event) -> Iterator[str]:
-        if event.type not in (
-            "user_message",
-            "replied",
-            "turn_ended",
-            "resumed",
-            "approval_decided",
-        ):
+        if event.type not in IN_A_BLOCKED_TURN:
             yield "something happened for a message that was turned away"
         if event.type == "turn_ended" and self.owner not in (None, event.owner):
             yield "a message that was turned away changed the owner"
@@ -187,13 +183,9 @@ class _Control:
             self.calls[id] = (frame, event.transfer)
             self.decisions.pop(id, None)
             self.requested.pop(id, None)
-        elif event.type in (
-            "tool_finished",
-            "returned",
-            "transfer_refused",
-            "replied",
-            "acted",
-        ) or (event.type == "transferred" and event.kind != "delegation"):
+        elif event.type in ENDS_A_CALL or (
+            event.type == "transferred" and event.kind != "delegation"
+        ):
             del self.calls[id]
 
     def _transfer(self, event: Transferred) -> Iterator[str]:
@@ -373,9 +365,8 @@ def wire_faults(request: Request) -> Iterator[str]:
         if not (message.text.strip() or message.calls or message.attachments):
             yield f"a {message.role} message is empty"
         for call in message.calls:
-            if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", call.name) or not _is_object(
-                call.arguments
-            ):
+            well_named = re.fullmatch(r"[A-Za-z0-9_-]{1,64}", call.name)
+            if not (well_named and _is_object(call.arguments)):
                 yield f"the call to {call.name!r} has a bad name or bad arguments"
     if due:
         yield "a call has no result"

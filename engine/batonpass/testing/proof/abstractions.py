@@ -39,6 +39,11 @@ def is_tracked(event: ToolStarted | ToolFinished, same: str | None) -> bool:
     return event.type == "tool_finished" and same in marked(event.original)
 
 
+def pauses(declared: object) -> bool:
+    """Whether the rule asks for approval in place of refusing."""
+    return getattr(declared, "otherwise", None) == "approval"
+
+
 class Abstraction(Monitor):
     """`worth_refusing` says whether a refusal of that event could lead anywhere new."""
 
@@ -63,8 +68,7 @@ class Abstraction(Monitor):
         return not isinstance(self.declared, Declaration) or self.declared.hears(tool)
 
     def _matters(self, event: Event) -> bool:
-        pauses = getattr(self.declared, "otherwise", None) == "approval"
-        return pauses or self._worth_refusing(event)
+        return pauses(self.declared) or self._worth_refusing(event)
 
     def _guess_refusal(self, event: Event) -> bool:
         """Whether an enforced rule refuses for a reason that a replay cannot bring about."""
@@ -73,8 +77,8 @@ class Abstraction(Monitor):
     def _opaque_verdict(self, event: ToolStarted) -> Broken | None:
         if not self._choices.passes(self._label, may_fail=self._watched or self._matters(event)):
             # A test that raises, or a bad amount, refuses where a plain no would only pause.
-            pauses = self.declared.otherwise == "approval" and not self._watched
-            if pauses and self._worth_refusing(event) and self._choices.guess(2):
+            would_pause = pauses(self.declared) and not self._watched
+            if would_pause and self._worth_refusing(event) and self._choices.guess(2):
                 return ANY_REASON
             refusal: Broken = self.declared.refusal(event.tool)
             return refusal

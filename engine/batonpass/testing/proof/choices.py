@@ -23,7 +23,7 @@ class Choices:
         """What each step's `approval` function said."""
         self.verdicts: list[tuple[str, bool]] = []
         """The label of each rule whose test or total was asked, and whether the call passed."""
-        self.struck: set[str] = set()
+        self.limits_reached: set[str] = set()
         """The limits that have been reached."""
         self.guesses = 0
         """How many choices were made that a replay cannot bring about at will."""

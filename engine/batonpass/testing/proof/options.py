@@ -65,6 +65,7 @@ class Options:
         self._replies: dict[object, Replies] = {}
         self._answers = {name: answer_for(agent.output) for name, agent in team.agents.items()}
         noticed = {agent for agent, _ in plan.noticed}
+        # A seat is loud if a rule notices its agent, or any agent inside it.
         loud = [path for path, seat in team.seats.items() if seat.name in noticed]
         self._loud = {path[:depth] for path in loud for depth in range(len(path) + 1)}
         # A member that can transfer to its siblings may become any of them.

@@ -257,7 +257,7 @@ class Proof:
                 story = counterexample_of(stepped.history, stranded, dead_end=True)
                 asked = "rules" if rule in self._debts else f"stays_possible=[{name!r}]"
                 assertion = f"check(runner, {asked}).ok"
-                self.dead_ends.setdefault(name, replace(story, assertion=assertion))
+                self.dead_ends.setdefault(name, replace(story, _assertion=assertion))
                 return
         self.doubts.append(
             f"{rule} has a dead end on paper, which does not replay on the real runner"

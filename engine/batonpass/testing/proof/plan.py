@@ -41,7 +41,8 @@ OF_CALLS = (
     *("transfer_refused", "returned"),
 )
 
-# The mark of an event that is about no call.
+# An event's topic is the tool that it is about, or else one of these.
+DELEGATION = "a delegation"
 OTHER_EVENT = "an event"
 
 # To show that a step can run more than n times in a fan-out takes n + 1 items, up to this many.
@@ -57,7 +58,7 @@ class Plan:
     items: int
     """The most items in one fan-out."""
     noticed: frozenset[tuple[str, str]]
-    """What some rule reacts to, as `(agent, mark)`."""
+    """What some rule reacts to, as `(agent, topic)`."""
     keys: Mapping[str, tuple[str, ...]]
     """By tool, the names that rules use for it in `same=`."""
     tracked: frozenset[str]
@@ -85,7 +86,7 @@ def plan_for(
     calls = least or 2
     for probe in () if plain else rules.probes:
         reactions = list(probe.reactions())
-        noticed.update((event.agent, _mark(event)) for event, _, _ in reactions)
+        noticed.update((event.agent, _topic(event)) for event, _, _ in reactions)
         calls = max(calls, _states_in_a_reply(reactions))
     facts = [fact for d in enforced if isinstance(d, OnlyIf) for _, fact in d.facts]
     watched = rules.declarations(rules.watched)
@@ -169,15 +170,16 @@ def _external(team: CompiledTeam) -> set[str]:
 
 
 def mistake(tool: str) -> str:
+    """The topic of a call to `tool` that is refused, and not by a rule."""
     return f"refused {tool}"
 
 
-def _mark(event: Event) -> str:
-    """The tool that the event is about. No tool's name has a space, so other marks do."""
+def _topic(event: Event) -> str:
+    """What the event is about. Only a topic that is a tool's name has no space in it."""
     if event.type == "tool_finished" and event.status == "refused" and not event.rule:
         return mistake(event.tool)
     if event.type == "returned" or (event.type == "transferred" and event.kind == "delegation"):
-        return "a delegation"
+        return DELEGATION
     return getattr(event, "tool", OTHER_EVENT)
 
 
@@ -188,7 +190,7 @@ def _states_in_a_reply(reactions: list[tuple[Event, Any, Any]]) -> int:
     """
     groups: dict[Any, set[Any]] = {}
     for event, before, after in reactions:
-        caused = event.type in OF_CALLS or _mark(event) == "a delegation"
+        caused = event.type in OF_CALLS or _topic(event) == DELEGATION
         if caused and not isinstance(after, Broken):
             joined = groups.get(before, {before}) | groups.get(after, {after})
             groups.update(dict.fromkeys(joined, joined))

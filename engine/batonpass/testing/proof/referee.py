@@ -34,11 +34,11 @@ class SearchReferee(Referee):
             return False
         if self._plan.plain and limit != "visit":
             return False  # A cancellation stands for these; see `plan`.
-        if limit in self._choices.struck:
+        if limit in self._choices.limits_reached:
             return True
         reached = bool(self._choices.guess(2))
         if reached and limit in LASTING:
-            self._choices.struck.add(limit)
+            self._choices.limits_reached.add(limit)
         return reached
 
     def holds(self, predicate: Predicate, outcome: Outcome) -> bool:

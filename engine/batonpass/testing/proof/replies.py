@@ -11,14 +11,14 @@ from batonpass.core.team.compiled import CompiledTeam
 from batonpass.core.team.pattern import Push
 from batonpass.core.text import parse_object
 from batonpass.testing.proof.abstractions import mark
-from batonpass.testing.proof.plan import Plan, mistake
+from batonpass.testing.proof.plan import DELEGATION, Plan, mistake
 from batonpass.testing.simulation.samples import ANSWER, sample, transfer_calls, variant, written
 
 INVENTED = "no_such_tool"
 
 
 class CandidateCall(NamedTuple):
-    """A call as written and as vetted. `gated` is what an `approval` function said, if asked."""
+    """A call as written and as checked. `gated` is what an `approval` function said, if asked."""
 
     written: ToolCall
     call: Call
@@ -77,7 +77,8 @@ class Replies:
         controls = self._controls
         if size > 2 and not self._plan.plain:
             work = [candidate for candidate in work if self._noticed(candidate)]
-            counted = self._plan.joins or any(m == "a delegation" for _, m in self._plan.noticed)
+            topics = (topic for _, topic in self._plan.noticed)
+            counted = self._plan.joins or DELEGATION in topics
             controls = self._delegations() if counted else []
         # Tools and mistakes are settled before any transfer, wherever the reply has them.
         for first in range(size + 1):
@@ -112,7 +113,7 @@ class Replies:
 
     def _delegations(self) -> list[CandidateCall]:
         edges = self._menu.edges
-        moves = ((w, edges[w.call.target].move) for w in self._controls if w.call.target)
+        moves = ((c, edges[c.call.target].move) for c in self._controls if c.call.target)
         return [candidate for candidate, move in moves if isinstance(move, Push)]
 
 

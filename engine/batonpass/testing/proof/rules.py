@@ -13,7 +13,7 @@ from batonpass.core.team.rules import Rule
 from batonpass.rules.conditions import OnlyIf
 from batonpass.rules.monitors import Declaration
 from batonpass.rules.tallies import TotalAtMost
-from batonpass.testing.proof.abstractions import Abstraction, AnyRefusal, abstraction_of
+from batonpass.testing.proof.abstractions import Abstraction, AnyRefusal, abstraction_of, pauses
 from batonpass.testing.proof.choices import Choices
 from batonpass.testing.proof.rule_probe import RuleProbe
 from batonpass.testing.simulation.forcing import labels_of
@@ -78,9 +78,9 @@ class ProofRules:
 
     def declarations(self, rules: Sequence[Rule[Any]] | None = None) -> Iterator[Declaration]:
         """Those of `rules`, or by default of all the rules in the search."""
-        return filter(
-            None, map(declaration_of, (*self.enforced, *self.watched) if rules is None else rules)
-        )
+        if rules is None:
+            rules = (*self.enforced, *self.watched)
+        return filter(None, map(declaration_of, rules))
 
     def for_search(
         self, choices: Choices, worth_refusing: Callable[[Event], bool]
@@ -125,7 +125,7 @@ def _unproved_part(rule: Rule[Any], enforced: Sequence[Rule[Any]]) -> Rule[Any] 
         guard
         for other in enforced
         if (guard := declaration_of(other))
-        and (not _pauses(guard) or (_pauses(promise) and other.name == rule.name))
+        and (not pauses(guard) or (pauses(promise) and other.name == rule.name))
     ]
     if isinstance(promise, OnlyIf):
         alike = (g for g in guards if isinstance(g, OnlyIf) and _same_condition(g, promise))
@@ -138,16 +138,12 @@ def _unproved_part(rule: Rule[Any], enforced: Sequence[Rule[Any]]) -> Rule[Any] 
     return None if promise in guards else rule
 
 
-def _pauses(declared: Declaration) -> bool:
-    return getattr(declared, "otherwise", None) == "approval"
-
-
 def _same_condition(one: OnlyIf, other: OnlyIf) -> bool:
     return dict(one.facts) == dict(other.facts) and _same_function(one.test, other.test)
 
 
 def _same_function(one: Any, other: Any) -> bool:
-    """A function that builds the rules gives a new lambda each time, with the very same parts."""
+    """Whether both are made of the very same parts, as when one line of code made each lambda."""
 
     def parts(function: Any) -> list[object]:
         cells = [cell.cell_contents for cell in function.__closure__ or ()]

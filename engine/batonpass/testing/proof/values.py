@@ -68,7 +68,8 @@ class _Values:
         for key in self._keys.get(tool, ()):
             if (key in self._schemas[tool].get("properties", ())) == in_arguments:
                 self._others[tool, key] += key not in tracked
-                number = 0 if key in tracked else self._others[tool, key] if self._distinct else 1
+                other = self._others[tool, key] if self._distinct else 1
+                number = 0 if key in tracked else other
                 values[key] = variant(self._schema_with(key, tool), key, number)
         return values
 

@@ -15,6 +15,7 @@ class Report:
         rules: The names of the rules that were watched.
         exhaustive: Whether the search covered every conversation.
         states: How many states it visited.
+        doubts: Why the search was not exhaustive.
         counterexample: The shortest violation found. It has been replayed on a real runner.
         unconfirmed: A violation on paper that did not replay, most likely because of `Limits`.
         override: A violation that needs a person's `GiveBack(to=...)`; see `give_back_to`.
@@ -28,7 +29,6 @@ class Report:
             cannot be reached. A tool that `before_reply` can leave owed for ever is here too.
         assumed: The enforced rules that were taken to be able to let a call pass.
         steps: The team's steps. What happens inside one is not proved.
-        doubts: Why the search was not exhaustive.
     """
 
     rules: tuple[str, ...]

@@ -19,7 +19,8 @@ def shrink(found: Found, rerun: Callable[[Sequence[PlayedStep]], Found | None]) 
     rule = found[1].rule
     while True:
         history, violation = found
-        needed = [b for b in history if not b.events or b.events[0].seq <= violation.event.seq]
+        last = violation.event.seq
+        needed = [played for played in history if not played.events or played.events[0].seq <= last]
         results = (rerun(shorter) for shorter in _shorter(needed))
         better = next((result for result in results if result and result[1].rule == rule), None)
         if better is None:

@@ -55,8 +55,8 @@ class Counterexample:
     steps: tuple[Step, ...] = field(repr=False)
     script: dict[str, list[Reply | Exception]] = field(repr=False)
     events: tuple[ev.Event, ...] = field(repr=False)
-    assertion: str | None = field(default=None, repr=False, kw_only=True)
-    """What `test` asserts of `check`, where a replay alone could not show the flaw."""
+    # What `test` asserts of `check`, where a replay alone could not show the flaw.
+    _assertion: str | None = field(default=None, repr=False, kw_only=True)
 
     def __str__(self) -> str:
         lines = [f"{number:>3}. {line}" for number, line in enumerate(self.story, 1)]
@@ -70,11 +70,11 @@ class Counterexample:
         name = "_".join(re.findall("[a-z0-9]+", self.violation.rule.lower())) or "rule"
         opening = [*(["", setup] if setup else []), "", ""]
         opening.append(f"def test_{name}({'' if setup else 'runner, rules'}):")
-        if self.assertion:
+        if self._assertion:
             lines = [
                 "from batonpass.testing import check",
                 *opening,
-                f"    assert {self.assertion}",
+                f"    assert {self._assertion}",
             ]
             return "\n".join(lines) + "\n"
         script = [
@@ -126,7 +126,7 @@ def counterexample_of(
     failed = steps[-1].fails if steps else ()
     forced = any(violation.rule in (label, name_in(label)) for label in failed)
     assertion = "check(runner, rules).ok" if forced else None
-    return Counterexample(violation, tuple(story), tuple(steps), script, log, assertion=assertion)
+    return Counterexample(violation, tuple(story), tuple(steps), script, log, _assertion=assertion)
 
 
 def _tell(
@@ -186,9 +186,8 @@ def describe(event: ev.Event) -> str | None:
         case "transfer_refused":
             return f"the transfer from {event.source} to {event.target} is refused"
         case "returned":
-            return f"{event.source} returns to {event.target}" + f" ({event.status})" * (
-                not event.ok
-            )
+            how = "" if event.ok else f" ({event.status})"
+            return f"{event.source} returns to {event.target}{how}"
         case "approval_requested":
             awaited = "its answer" if event.external else "approval"
             return f"{agent}'s call to {event.tool} waits for {awaited}"
@@ -219,10 +218,12 @@ def _call_source(call: ToolCall) -> str:
         return f"Reply(calls=(ToolCall({call.name!r}, {call.arguments!r}),))"
     moves = call.name == TRANSFER_TOOL and "agent_name" in arguments
     parts = [repr(arguments.pop("agent_name") if moves else call.name)]
-    if all(
-        key.isascii() and key.isidentifier() and not keyword.iskeyword(key) for key in arguments
-    ):
+    if all(map(_can_be_keyword_argument, arguments)):
         parts += [f"{key}={value!r}" for key, value in arguments.items()]
     else:
         parts.append(f"**{arguments!r}")
     return f"{'transfer' if moves else 'call'}({', '.join(parts)})"
+
+
+def _can_be_keyword_argument(name: str) -> bool:
+    return name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
