@@ -88,7 +88,7 @@ async def test_a_sweep_skips_another_teams_conversations():
     assert [result.status for result in await shop.runner.sweep()] == ["replied"]
 
 
-@pytest.mark.parametrize("way", ["sweep", "retry"])
+@pytest.mark.parametrize("way", ["sweep", "retry", "resume"])
 async def test_a_cancel_holds_though_its_process_died_with_the_lease(tmp_path, way):
     shop = Shop(SQLiteStore(tmp_path / "shop.db"))
     runner = shop.runner
@@ -97,8 +97,10 @@ async def test_a_cancel_holds_though_its_process_died_with_the_lease(tmp_path, w
         assert await runner.cancel("c")
     if way == "sweep":
         [result] = await runner.sweep()
-    else:
+    elif way == "retry":
         result = await runner.run("pay", conversation="c", message_id="m1")
+    else:
+        result = await runner.run(Resume(), conversation="c")
     assert result.status == "cancelled" and shop.ran == []
     await crash(runner, "pay", "c")
     assert [result.status for result in await runner.sweep()] == ["replied"]

@@ -96,6 +96,9 @@ class Player:
                     await self._refuse_if_deleted(id, message_id)
                 if user is not None:
                     command = users.as_sent_by(user, command, conversation.state)
+                if isinstance(command, Resume) and conversation.state.status == "running":
+                    way_on = await self.way_on(conversation)
+                    return await self._play_turn(turn, lease, way_on, message_id, scope), turn.cause
                 return await self._play_turn(turn, lease, command, message_id, scope), turn.cause
             finally:
                 self._keep(conversation)
