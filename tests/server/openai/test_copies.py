@@ -44,6 +44,20 @@ def test_deleting_a_conversation_removes_every_branch_of_it(request, server, des
     assert len(listing(http)) == 1
 
 
+@pytest.mark.parametrize("kept", [6, 8, 14])
+def test_a_client_that_drops_old_messages_does_not_bring_deleted_ones_back(http, desk, kept):
+    client = ChatClient(http)
+    for n in range(8):
+        del client.history[:-kept]
+        client.say(f"secret {n}")
+    [row] = listing(http)
+    anyio.run(desk.runner.delete, row["id"])
+    for n in range(9):
+        del client.history[:-kept]
+        client.say(f"new {n}")
+    assert holding(desk, "secret") == [] and len(listing(http)) == 1
+
+
 def test_deleting_one_chat_spares_the_strangers_who_opened_alike(http, desk):
     clients = [ChatClient(http) for _ in range(3)]
     for client in clients:

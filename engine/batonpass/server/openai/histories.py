@@ -88,6 +88,9 @@ class Histories:
         # The next request may lack a quarter of these messages, and still have this ending.
         for ending in endings(client.scope, history, len(history) * 3 // 4)[-1:]:
             await self._add(ending, mark)
+        gap = _key_of_gap(thread.conversation)
+        if ended.turn * 2 < len(history) and not await self._index.marks(gap):
+            await self._index.add(gap, mark)
         if blocked and not await self._index.marks(note := blocked_key(client, *history[-2:])):
             await self._index.add(note, mark)
 
@@ -152,8 +155,11 @@ class Histories:
             return marks  # There are none, or their conversations were deleted.
         if not are_of_one_chat([*as_whole, *marks]) or not marks:
             return ()
-        tail = await self._store.read(marks[-1].conversation, marks[-1].seq - 1)
-        is_longer = bool(tail) and tail[0].turn * 2 > len(history)
+        id = marks[-1].conversation
+        tail = await self._store.read(id, marks[-1].seq - 1)
+        is_longer = tail and (
+            tail[0].turn * 2 > len(history) or await self._index.marks(_key_of_gap(id))
+        )
         # A chat that repeats itself has windows which are the same as its start.
         return marks if is_longer and not (as_whole and _has_message(tail)) else ()
 
@@ -209,6 +215,11 @@ def _has_message(events: Sequence[Event]) -> bool:
 def _stem(key: str) -> str:
     """How the `message_id` of a request with that fingerprint begins."""
     return f"v1-{key[:32]}-"
+
+
+def _key_of_gap(conversation: str) -> str:
+    """Where it is noted that a chat is longer than its log, as it is after a deletion."""
+    return hashed("left out of", conversation)
 
 
 def _key_of_repeats(client: Client) -> str:
