@@ -5,7 +5,7 @@ from starlette.applications import Starlette
 from starlette.routing import Mount
 
 from batonpass import Agent, FunctionModel, Price, Reply, Runner, Tokens, say, transfer
-from batonpass_patterns import Parallel, Supervisor
+from batonpass_patterns import Handoff, Loop, Map, Parallel, Router, Sequential, Supervisor
 from tests.server.inspector.driving import MARKUP, button, enter, lit, tab_to, write
 from tests.server.serving import AS_OPERATOR, OPERATOR, Desk, command, listing, send, serving
 from tests.support.travel import travel
@@ -150,6 +150,31 @@ def test_returns_and_usage_are_shown_for_a_nested_team(page):
         )
         page.get_by_role("tab", name="Timeline").press("ArrowRight")
         expect(page.locator("#usage tfoot td")).to_have_text(["4", "2,400", "20", "0.0240"])
+
+
+def test_a_workflow_is_drawn_through_each_kind_of_pattern_inside_it(page):
+    def items() -> list[str]:
+        """List the items."""
+        return ["one"]
+
+    def respond(request):
+        return transfer("routed") if request.agent == "router" else say("ok")
+
+    inner = [
+        Map(items, Sequential([Agent("first"), Agent("second")])),
+        Router(Agent("router"), [Agent("routed"), Agent("passed_over")]),
+        Supervisor(Agent("lead"), [Agent("aide")]),
+        Loop([Agent("writer"), Agent("critic")], max_rounds=1),
+        Handoff(Agent("host"), [Agent("guest")]),
+        Parallel([Agent("left"), Agent("right")]),
+    ]
+    with serving(Runner(Sequential([*inner, Agent("end")]), model=FunctionModel(respond))) as http:
+        enter(page, http)
+        write(page, "go")
+        expect(page.locator("#status")).to_have_text("Replied")
+        expect(page.locator(".graph .link.forth")).to_have_count(12)
+        # Not taken: to and from `passed_over` and `guest`, and to `aide`.
+        expect(page.locator(".graph .link:not(.forth)")).to_have_count(5)
 
 
 def test_the_theme_follows_the_system_until_it_is_chosen(page, http):

@@ -2,6 +2,7 @@
 
 import { $, h, setText, svg } from "./dom.js";
 import { between, place } from "./placing.js";
+import { hasBox } from "./team.js";
 import { plural } from "./words.js";
 
 const ROOM = 400; // the width that a layout should fit in
@@ -22,8 +23,8 @@ export class Graph {
     const { nodes, edges, entry } = team.graph;
     this.element = element;
     this.team = team;
-    const shown = nodes.filter((node) => node.kind !== "pattern" || node.forks);
-    this.#links = linksOf(edges);
+    const shown = nodes.filter(hasBox);
+    this.#links = linksOf(edges.flatMap((edge) => team.endsOf(edge.source).map((source) => ({ ...edge, source }))));
     const crowded = this.#links.length > CROWDED;
     const placed = crowded ? shortestWaysIn(this.#links, entry) : this.#links;
     const { boxes, paths, height, width: inner } = place(shown, placed, ROOM, shown.length > MANY);
@@ -48,7 +49,8 @@ export class Graph {
     const active = control.active;
     const lit = (active.length ? active : [owner]).map(idOf);
     const callers = new Set([...control.frames.values()].map(idOf));
-    const taken = new Set(control.taken.map((ends) => ends.map(idOf).join()));
+    const taken = new Set(control.taken.map((ends) => ends.map(idOf))
+      .flatMap(([source, target]) => (source ? this.team.endsOf(source).map((end) => `${end},${target}`) : [])));
     const drawn = JSON.stringify([lit, [...callers], [...taken], status]);
     if (drawn === this.#drawn) return;
     this.#drawn = drawn;

@@ -2,12 +2,29 @@
 
 import { get } from "./api.js";
 
+const ONWARD = ["step", "route", "fallback"];
+
+/** Control stops at a pattern only if it forks. */
+export const hasBox = (node) => node.kind !== "pattern" || node.forks;
+
 export async function loadTeam() {
   const [team, { tools, data }] = await Promise.all([get("team"), get("inspector/team")]);
-  const { nodes, entry } = team.graph;
+  const { nodes, edges, entry } = team.graph;
   const byPath = new Map(nodes.map((node) => [JSON.stringify(node.path), node]));
+
+  /** The ids of the boxes at which a node's work can end: its own, or those of a pattern's members. */
+  function endsOf(id) {
+    if (hasBox(nodes.find((node) => node.id === id))) return [id];
+    const members = nodes.filter((node) => node.parent === id && node.kind !== "human").map((node) => node.id);
+    const leaving = (member) => edges.filter((edge) => edge.source === member);
+    if (leaving(members[0]).some((edge) => edge.kind === "delegation")) return endsOf(members[0]);
+    const last = members.filter((member) => !leaving(member).some((edge) => edge.per_item || ONWARD.includes(edge.kind)));
+    return (last.length ? last : members.slice(-1)).flatMap(endsOf);
+  }
+
   return {
     ...team,
+    endsOf,
     /** The data's defaults, or null if the runner has no data. */
     data,
     entry: nodes.find((node) => node.id === entry),
