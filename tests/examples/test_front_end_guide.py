@@ -1,17 +1,16 @@
 import runpy
-import shutil
 import threading
 from pathlib import Path
 
 import pytest
 import uvicorn
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from batonpass.server.listening import listen
+from tests.support.browser import browser  # noqa: F401
 from tests.support.pages import BLOCK
 
 GUIDE = Path(__file__).parents[2] / "docs/guides/front-end.md"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
 @pytest.fixture
@@ -30,11 +29,8 @@ def url(tmp_path, monkeypatch):
         thread.join()
 
 
-def test_the_page_books_a_seat_across_a_reload(url):
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium, args=QUIET).new_page()
+def test_the_page_books_a_seat_across_a_reload(url, browser):  # noqa: F811
+    with browser.new_page() as page:
         with page.expect_request("**/events"):
             page.goto(url)
         page.get_by_label("Message").fill("<b>A seat</b>")
@@ -45,5 +41,5 @@ def test_the_page_books_a_seat_across_a_reload(url):
         page.get_by_role("button", name="approve").click()
 
         shown = ["<b>A seat</b>", "(paused)", "Seat 12A is booked."]
-        expect(page.locator("#log p")).to_have_text(shown, timeout=30_000)
+        expect(page.locator("#log p")).to_have_text(shown)
         assert page.locator("#requests button").count() == 0

@@ -1,5 +1,4 @@
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -10,24 +9,14 @@ from types import SimpleNamespace
 import anyio
 import httpx2
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from batonpass import Runner
 from batonpass.server.listening import Server, listen
+from tests.support.browser import browser  # noqa: F401
 
 EXAMPLE = Path(__file__).parents[2] / "examples/web_chat"
 MARKUP = "<script>window.ran=1</script><img src=x onerror=window.ran=1>"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
-
-expect.set_options(timeout=30_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
 
 @pytest.fixture
@@ -67,7 +56,7 @@ def desk(monkeypatch, example):
 
 
 @pytest.fixture
-def page(browser, desk):
+def page(browser, desk):  # noqa: F811
     with browser.new_context(viewport={"width": 1000, "height": 640}) as context:
         page, errors, urls = context.new_page(), [], []
         page.on("pageerror", lambda error: errors.append(error))
