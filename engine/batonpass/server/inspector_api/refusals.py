@@ -28,7 +28,6 @@ PLAIN = {
         r"Resuming would run the step \1 a second time. A new message starts afresh."
     ),
     r"Conversation .* was deleted after": DELETED,
-    r"The turn was cancelled before": "Someone stopped this before it began. Nothing was done.",
 }
 
 
