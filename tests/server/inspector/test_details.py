@@ -203,3 +203,18 @@ def test_markup_stays_text_in_data_items_files_forms_errors_and_names(new_page):
         assert page.locator("a.file").get_attribute("href").startswith("data:application/octet")
         assert page.evaluate("window.ran") is None
         assert page.locator("body script, #app img").count() == 0
+
+
+def test_a_request_hides_no_character_and_stops_asking_once_it_is_decided(page):
+    @tool(approval=True)
+    def pay(account: str) -> str:
+        """Pay."""
+        return "Paid."
+
+    with serving(calling(pay, account="\u202e12\u200b")) as http:
+        send(http, "c", "pay")
+        visit(page, http, "c")
+        expect(page.locator(".approval dd")).to_have_text(r'"\u202e12\u200b"')
+        button(page, "Approve").click()
+        turns = page.locator("#timeline h3 .pill")
+        expect(turns).to_have_text(["Waited for a decision", "Replied"])

@@ -225,3 +225,32 @@ def test_stop_and_take_over_each_hang_up_on_a_model_that_is_streaming_over_http(
                 expect(page.locator(".message.agent")).to_have_count(0)
                 endpoint.connections[-1].settimeout(30)
                 assert endpoint.connections[-1].recv(1) == b""
+
+
+def test_a_second_enter_after_a_button_does_not_send_the_draft(page, http, desk):
+    send(http, "c", "refund")
+    visit(page, http, "c")
+    box(page).fill("half a thought")
+    button(page, "Approve").press("Enter")
+    page.keyboard.press("Enter")
+    status_is(page, "Replied")
+    expect(box(page)).to_have_value("half a thought")
+
+    take_over(page, "billing")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("billing is an agent's name")
+    assert texts(desk.runner, "c", "user_message") == ["refund"]
+
+
+def test_a_draft_waits_when_an_agent_hands_the_conversation_to_a_person(page, http, desk):
+    send(http, "c", "hi")
+    visit(page, http, "c")
+    box(page).fill("I can help.")
+    send(http, "c", "a person, please")
+    status_is(page, "With a person")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("Not sent")
+    page.get_by_label("Reply as").check()
+    box(page).press("Enter")
+    expect(page.locator(".message.person .text")).to_have_text("I can help.")
+    assert texts(desk.runner, "c", "user_message") == ["hi", "a person, please"]

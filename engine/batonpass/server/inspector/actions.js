@@ -25,6 +25,7 @@ export class Actions {
       setOperatorName($("your-name").value.trim());
       this.conversation.voice = "person";
       this.#send({ type: "take_over", by: operatorName() }, this.#seenAtOpening);
+      if (!this.conversation.draft) $("text").focus();
     });
     on("give-back", "click", () => {
       $("give-to").value = this.conversation.giveTo;
@@ -62,11 +63,11 @@ export class Actions {
   #send(command, seen) {
     document.querySelector("dialog[open]")?.close();
     this.view.send(command, seen);
-    $("text").focus(); // The button is about to go, and would take the focus with it.
+    this.view.keepFocus();
   }
 
   async #stop() {
-    $("text").focus();
+    this.view.keepFocus();
     this.#stoppingTurn = this.view.control.turn;
     this.conversation.update({ error: null });
     try {

@@ -1,7 +1,7 @@
 // The card of one request: a call to approve, edit or reject, or an external call to answer.
 
 import { fields, longText } from "./content.js";
-import { $, h, showText } from "./dom.js";
+import { h, showText } from "./dom.js";
 import { Form } from "./form.js";
 import { operatorName } from "./operator.js";
 import { hasExpired, name, statusWords } from "./words.js";
@@ -18,10 +18,11 @@ export class Approval {
     this.request = request;
     this.view = view;
     this.card = h("section.approval", { "aria-label": "Approval" },
-      h("header", h("span", name(agent), " asks to call ", h("code", tool)), this.#pill),
+      h("header", h("span", tool === agent ? ["Step ", h("code", tool), " asks to run"] : [name(agent), " asks to call ", h("code", tool)]), this.#pill),
       h("dl", fields(request.arguments)),
       branch?.task && h("p.muted", `In branch ${branch.number} of ${branch.fork.name}: `, longText(branch.task)),
-      rules.length > 0 && h("p.caution", "It breaks ", h("code", rules.join(", ")), `: ${why} Approving lifts that for this call only.`),
+      rules.length > 0 && h("p.caution", "It breaks ", h("code", rules.join(", ")), `: ${why}`,
+        h("span.while-pending", " Approving lifts that for this call only.")),
       approver === "user" && h("p.muted.while-pending", "The user may decide this too."),
       expires && h("p.muted.while-pending", `Expires: ${new Date(expires * 1000).toLocaleString()}`));
   }
@@ -100,7 +101,7 @@ export class Approval {
       return showText(this.#problem, error.message);
     }
     showText(this.#problem, null);
-    $("text").focus(); // The buttons are about to go, and would take the focus with them.
+    this.view.keepFocus();
     this.view.send({ ...command, id: this.request.id, by: operatorName() });
   }
 }

@@ -46,12 +46,12 @@ export class Composer {
 
   /** Why the draft cannot go as it is addressed. */
   get #doubt() {
-    const { draft } = this.conversation, { owner, takeover } = this.view.control;
+    const { draft } = this.conversation, { owner, toPerson } = this.view.control;
     if (this.#voice === "person" && !this.#held) {
       return `The team holds this conversation, with ${owner}, so a reply cannot be sent. Take over, or choose to write as the user.`;
     }
-    if (draft?.voice === "user" && takeover?.seq > draft.seen.seq) {
-      return `This was written as the user, before ${takeover.target} took over. Choose whom it is from.`;
+    if (draft?.voice === "user" && toPerson?.seq > draft.seen.seq) {
+      return `This was written as the user, before ${toPerson.target} took over. Choose whom it is from.`;
     }
     return null;
   }
@@ -74,9 +74,9 @@ export class Composer {
   }
 
   #send() {
-    const { draft } = this.conversation;
+    const { draft, error } = this.conversation;
     if (!draft?.text.trim() || !this.view.writable) return;
-    if (this.#doubt) return this.conversation.update({ error: "Not sent. See the note below." });
+    if (this.#doubt) return this.conversation.update({ error: error ?? "Not sent. See the note below." });
     const { text, voice, seen, messageId } = draft;
     const command = voice === "person" ? { type: "human_reply", text, by: operatorName() } : { type: "send", text };
     this.conversation.draft = null;

@@ -12,8 +12,8 @@ export class Control {
   /** The latest turn's transfers, each as its two ends. */
   taken = [];
   turn = 0;
-  /** The last event by which a person took over. */
-  takeover = null;
+  /** The last transfer to a person. */
+  toPerson = null;
   /** The requests that wait for a decision, by id. */
   requests = new Map();
   /** The names of the tools that have started and not finished, by call id. */
@@ -41,7 +41,7 @@ export class Control {
     if (event.type === "user_message") this.blocked = event.blocked;
     this.status = "running";
     this.turn = event.turn;
-    if (event.kind === "takeover") this.takeover = event;
+    if (event.type === "transferred" && !event.position) this.toPerson = event;
     if (event.type === "user_message" || event.type === "resumed") this.#begun(event);
     else if (event.type === "transferred") this.#transferred(event);
     else if (event.type === "returned") this.frames.delete(event.frame);

@@ -61,7 +61,8 @@ class Field {
       texts[label] = this.input.value;
       onInput();
     });
-    this.element = h("div.field", h("code", label), this.input, schema.description && h("p.muted", schema.description));
+    const notes = [schema.description, schema.properties && `Its fields: ${Object.keys(schema.properties).join(", ")}`];
+    this.element = h("div.field", h("code", label), this.input, notes.map((note) => note && h("p.muted", note)));
   }
 
   get changed() {

@@ -10,4 +10,8 @@ function exactNumbers(_, value, context) {
   return rounded && JSON.rawJSON ? JSON.rawJSON(context.source) : value;
 }
 
-export const json = (value) => JSON.stringify(value, null, 2);
+// These show as nothing, or turn the text around them: "12" could be approved as "21".
+const UNSEEN = /[\p{Bidi_Control}\u200b\u2060\ufeff]/gu;
+const escaped = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
+
+export const json = (value) => JSON.stringify(value, null, 2).replace(UNSEEN, escaped);

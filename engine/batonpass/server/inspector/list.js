@@ -104,7 +104,8 @@ export class List {
   #draw() {
     const rows = this.#found.rows ?? [], list = $("conversations");
     $("more").hidden = !this.#found.more;
-    showText($("no-conversations"), !rows.length && (this.#found.rows ? "No conversations here." : "Looking…"));
+    const none = this.#queue ? "None in this queue. Select it again to list them all." : "No conversations here.";
+    showText($("no-conversations"), !rows.length && (this.#found.rows ? none : "Looking…"));
     const drafts = new Set(conversations().filter(({ draft }) => draft).map(({ id }) => id));
     const focused = list.contains(document.activeElement) && document.activeElement;
     this.#links = new Map(rows.map((row) => [row.id, this.#link(row, drafts.has(row.id))]));

@@ -25,6 +25,7 @@ async function navigate() {
   if (isNew) conversation.update({ origin: "new" });
   history.replaceState(null, "", addressOf(conversation.id));
   view = new View(conversation, team, graph, () => list.refresh());
+  document.title = `${conversation.id} · ${team.name} · batonpass`;
   list.select(conversation.id);
   showTroubleElsewhere();
   showPane("chat");
@@ -42,7 +43,6 @@ async function signIn() {
   $("app").hidden = $("signed-in").hidden = false;
   $("team-name").textContent = team.name;
   $("pattern").textContent = team.graph.nodes[0].pattern ?? "";
-  document.title = `${team.name} · batonpass`;
   $("give-to").replaceChildren(h("option", { value: "" }, "Whoever would have been owner"),
     ...team.owners.map((name) => h("option", { value: name }, name)));
   graph = new Graph($("graph"), team);

@@ -50,6 +50,7 @@ export class Timeline {
 
   #begin({ turn, at }) {
     this.empty.remove();
+    if (["paused", "external"].includes(this.#turn?.status)) this.#label("waited");
     const pill = statusPill("running"), list = h("div", { role: "list" });
     const section = h("section", h("h3", `Turn ${turn}`, h("time", when(at)), pill), list);
     this.#turn = { number: turn, status: "running", section, pill, list, forks: new Map(), branches: new Map() };

@@ -55,6 +55,14 @@ export class View {
     this.conversation.send(command, seen, messageId);
   }
 
+  /**
+   * For a button that is about to go, and would take the focus with it. In the text box, a second
+   * Enter would send the draft.
+   */
+  keepFocus() {
+    $("messages").focus();
+  }
+
   show() {
     const { status, why, resumable } = standing(this);
     if (status !== this.#status && (status === "deleted" || status === "damaged")) this.#clear();

@@ -7,6 +7,7 @@ const STATUSES = {
   replied: ["Replied", "plain"],
   paused: ["Needs approval", "warn"],
   external: ["Needs an answer", "warn"],
+  waited: ["Waited for a decision", "plain"],
   with_human: ["With a person", "person"],
   given_back: ["Given back", "plain"],
   stopped: ["Stopped", "bad"],
