@@ -22,7 +22,7 @@ from script import QUESTION, Script
 from servers import STREAMED_ANSWER
 
 CLIENTS = 100
-CONVERSATIONS = 300
+CONVERSATIONS = 200
 TURNS = 5  # a conversation
 
 team = desk(Script())

@@ -1,6 +1,6 @@
-"""Measures the durable stores: disk, opening time, memory, and the cost of a turn.
+"""Measures a SQLite store: disk, opening time and memory.
 
-    python benchmarks/storage.py [--conversations 100000] [--postgres URL]
+    python benchmarks/storage.py [--conversations 100000]
 
 Every turn is a transfer, a tool call and an answer. The exit status is 1 if a target is missed.
 """
@@ -18,8 +18,6 @@ import anyio
 from batonpass import (
     Agent,
     FunctionModel,
-    MemoryStore,
-    PostgresStore,
     Runner,
     SQLiteStore,
     call,
@@ -114,25 +112,6 @@ async def memory(folder, count):
     yield f"Peak memory, {count:,} conversations", late, "MB", early * 1.1
 
 
-async def turn_cost(stores):
-    """The least of many short rounds, in which the stores alternate."""
-    runners = {name: runner_on(store) for name, store in stores.items()}
-    alone, together = {name: [] for name in runners}, {name: [] for name in runners}
-    for _ in range(10):
-        for name, runner in runners.items():
-            ids = [str(uuid.uuid4()) for _ in range(2 * AT_ONCE + 1)]
-            await play(runner, ids[0], 5)
-            alone[name].append(await timed(play(runner, ids[0], 20), 20))
-            together[name].append(await timed(play_many(runner, ids[1:]), 2 * AT_ONCE))
-            for id in ids:
-                await runner.store.delete(id)
-    for name, runner in runners.items():
-        await runner.aclose()
-        for how, rounds in (("alone", alone[name]), (f"{AT_ONCE} at once", together[name])):
-            yield f"A turn on {name}, {how}, process CPU", min(r[0] for r in rounds), "ms", None
-            yield f"A turn on {name}, {how}, wall time", min(r[1] for r in rounds), "ms", None
-
-
 async def timed(work, turns):
     gc.collect()
     cpu, wall = time.process_time(), time.perf_counter()
@@ -141,12 +120,9 @@ async def timed(work, turns):
 
 
 async def main(options, folder):
-    stores = {"MemoryStore": MemoryStore(), "SQLiteStore": SQLiteStore(folder / "turns.db")}
-    if options.postgres:
-        stores["PostgresStore"] = PostgresStore(options.postgres)
     missed = False
     # Memory comes first, as the peak that the others reach would hide its growth.
-    parts = memory(folder, options.conversations), disk(folder), opening(folder), turn_cost(stores)
+    parts = memory(folder, options.conversations), disk(folder), opening(folder)
     for part in parts:
         async for what, value, unit, target in part:
             verdict = ""
@@ -160,6 +136,5 @@ async def main(options, folder):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--conversations", type=int, default=100_000, help="10,000 or more")
-    parser.add_argument("--postgres", metavar="URL", help="also measure turns on this database")
     with tempfile.TemporaryDirectory() as name:
         sys.exit(anyio.run(main, parser.parse_args(), Path(name)))

@@ -4,6 +4,7 @@ import itertools
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 
 import anyio
@@ -145,3 +146,36 @@ def test_no_error_shows_the_password(postgres, caplog, url, message):
         anyio.run(store.conversations)
     assert "hunter2" not in shown + caplog.text + "".join(traceback.format_exception(caught.value))
     assert caught.value.__context__ is None
+
+
+def test_after_a_refusal_to_write_the_store_connects_anew(postgres, journal):
+    """So a store whose server has become a replica finds the new primary."""
+    url = postgres.fresh_database()
+    anyio.run(PostgresStore(url).conversations)
+    alter = f"ALTER DATABASE {url.rpartition('/')[2]} SET default_transaction_read_only"
+    runner = desk(PostgresStore(url, connections=1), journal)
+    postgres.execute(f"{alter} = on")
+    with pytest.raises(StoreError, match="read-only"):
+        runner.run_sync("Hello.")
+    postgres.execute(f"{alter} = off")
+    replies = []
+    for _ in range(3):  # Work that was still under way may have connected before the change.
+        with suppress(StoreError):
+            replies.append(runner.run_sync("Hello.").reply)
+    assert "Heard: Hello." in replies
+
+
+def test_a_join_takes_two_round_trips_and_an_append_one(postgres_url, journal, monkeypatch):
+    runner = desk(PostgresStore(postgres_url, lease_seconds=600), journal)
+    send, trips = Connection.send, []
+    runner.run_sync("Hello.")
+
+    def counted(connection):
+        sql, _ = connection._unsent[-1]
+        if b"cancelled = 1" not in sql:  # The look for cancels comes by the clock.
+            trips.append(sql)
+        return send(connection)
+
+    monkeypatch.setattr(Connection, "send", counted)
+    runner.run_sync("Hello.")
+    assert len(trips) == 2 + 2  # The message is one append, and the reply another.

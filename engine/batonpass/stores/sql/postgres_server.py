@@ -10,12 +10,13 @@ import psycopg
 from psycopg import errors
 from psycopg.conninfo import conninfo_to_dict
 
-from batonpass.core.errors import StoreError
+from batonpass.core.errors import ConversationBusy, StoreError
 from batonpass.stores.sql import schema
 from batonpass.stores.sql.jobs import Job, TryAgain, Unavailable, run_all
 from batonpass.stores.sql.migration import migrate
 from batonpass.stores.sql.postgres_connection import Connection, NoAnswer, Pool, connect
-from batonpass.stores.sql.postgres_session import MigrationSession, PostgresSession
+from batonpass.stores.sql.postgres_session import MigrationSession, PostgresSession, ReadSession
+from batonpass.stores.sql.tables import LEASE_ENDED
 
 # A lock is waited for only briefly at a time, because other conversations' work waits meanwhile.
 LOCK_MS = 25
@@ -85,7 +86,10 @@ class PostgresServer:
                     self._prepare(connection, jobs)
                 self._prepared = True
             with self._pool.lend(self._hang_up_time(jobs)) as connection:
-                self._run(connection, jobs)
+                if jobs[0].writes:
+                    self._write(connection, jobs)
+                else:
+                    run_all(ReadSession(connection, LOCK_MS), jobs)
             return
         except psycopg.Error as error:
             problem = self._explain(error)
@@ -95,13 +99,10 @@ class PostgresServer:
         self._prepared = False
         self._pool.close_idle()
 
-    def _run(self, connection: Connection, jobs: list[Job[Any]]) -> None:
+    def _write(self, connection: Connection, jobs: list[Job[Any]]) -> None:
         db = PostgresSession(connection, repeated=any(job.in_doubt for job in jobs))
         try:
-            if jobs[0].writes:
-                db.begin([job.key for job in jobs if job.key], LOCK_MS, idle_ms=self._lease_ms)
-            else:
-                db.begin([], LOCK_MS, idle_ms=0)
+            db.begin([job.key for job in jobs if job.key], LOCK_MS, self._lease_ms)
             run_all(db, jobs)
             connection.commit()
         except Exception as error:
@@ -111,8 +112,6 @@ class PostgresServer:
                 connection.close()  # After a failover, a new one may reach the new primary.
             with suppress(psycopg.Error):
                 connection.rollback()
-            if isinstance(error, errors.DivisionByZero) and db.refusal:
-                raise db.refusal from None
             raise
 
     def _hang_up_time(self, jobs: list[Job[Any]]) -> float:
@@ -142,6 +141,8 @@ class PostgresServer:
             raise StoreError(f"{where} holds no batonpass store. Check the URL.")
 
     def _explain(self, error: psycopg.Error) -> Exception:
+        if isinstance(error, errors.DivisionByZero):  # See `PostgresSession.require`.
+            return ConversationBusy(LEASE_ENDED)
         # Only the first line: the rest may quote a row, and so a user's words.
         said = (error.diag.message_primary or str(error)).strip().partition("\n")[0]
         if isinstance(error, psycopg.OperationalError) and not error.sqlstate:

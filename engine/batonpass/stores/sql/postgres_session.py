@@ -19,15 +19,9 @@ class PostgresSession:
     def __init__(self, connection: Connection, repeated: bool = False) -> None:
         self._connection = connection
         self.repeated = repeated
-        self.refusal: Exception | None = None
-        """What a division by zero stands for."""
 
     def begin(self, keys: list[str], lock_ms: int, idle_ms: int) -> None:
-        """Lock the keys. A client that stalls in the transaction for `idle_ms` is dropped.
-
-        Reads are transactions too: without `lock_timeout`, the server would go on waiting for a
-        locked table after we had hung up, and so run out of connections.
-        """
+        """Lock the keys. A client that stalls in the transaction for `idle_ms` is dropped."""
         queue = self._connection.queue
         queue(b"BEGIN ISOLATION LEVEL READ COMMITTED")
         queue(
@@ -35,12 +29,11 @@ class PostgresSession:
             b"set_config('idle_in_transaction_session_timeout', $2, true)",
             (lock_ms, idle_ms),
         )
-        if keys:
-            # Everyone locks in the same order, so nobody deadlocks.
-            queue(
-                b"SELECT pg_advisory_xact_lock(value::bigint) FROM json_array_elements_text($1)",
-                (str(sorted(map(_lock_number, keys))),),
-            )
+        # Everyone locks in the same order, so nobody deadlocks.
+        queue(
+            b"SELECT pg_advisory_xact_lock(value::bigint) FROM json_array_elements_text($1)",
+            (str(sorted(map(_lock_number, keys))),),
+        )
 
     def execute(self, sql: str, parameters: Sequence[object] = (), /) -> Iterable[Any]:
         self._connection.queue(_translate(sql), parameters)
@@ -57,10 +50,23 @@ class PostgresSession:
             widened = sql.replace(found[1], ", ".join([found[1]] * len(some)))
             self.execute(widened, list(chain.from_iterable(some)))
 
-    def require(self, condition: str, parameters: Sequence[object], refusal: Exception) -> None:
+    def require(self, condition: str, parameters: Sequence[object]) -> None:
         """The server checks it, which saves a round trip. To refuse, it divides by zero."""
         self._connection.queue(_translate(f"SELECT 1 / ({condition})::integer"), parameters)
-        self.refusal = refusal
+
+
+class ReadSession(PostgresSession):
+    """Each query is a transaction of its own, and so takes one round trip."""
+
+    def __init__(self, connection: Connection, lock_ms: int) -> None:
+        super().__init__(connection)
+        self._lock_ms = lock_ms
+
+    def execute(self, sql: str, parameters: Sequence[object] = (), /) -> Iterable[Any]:
+        # Or the server would go on waiting for a locked table after we had hung up, and so run
+        # out of connections.
+        self._connection.queue(b"SELECT set_config('lock_timeout', $1, true)", (self._lock_ms,))
+        return super().execute(sql, parameters)
 
 
 class MigrationSession(PostgresSession):

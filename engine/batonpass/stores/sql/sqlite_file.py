@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from batonpass.core.errors import StoreError
+from batonpass.core.errors import ConversationBusy, StoreError
 from batonpass.stores.sql import schema
 from batonpass.stores.sql.jobs import Job, Unavailable, run_all
 from batonpass.stores.sql.migration import migrate
+from batonpass.stores.sql.tables import LEASE_ENDED
 
 APPLICATION_ID = int.from_bytes(b"batn")
 # SQLite waits this long for a lock, and then each job's own deadline decides whether to go on.
@@ -34,9 +35,9 @@ class _Connection(sqlite3.Connection):
     repeated = False  # A local commit is never in doubt, so no job is run twice.
     flushes: bool | None = None
 
-    def require(self, condition: str, parameters: Sequence[object], refusal: Exception) -> None:
+    def require(self, condition: str, parameters: Sequence[object]) -> None:
         if self.execute(f"SELECT {condition}", parameters).fetchall() != [(1,)]:
-            raise refusal
+            raise ConversationBusy(LEASE_ENDED)
 
 
 class SQLiteFile:

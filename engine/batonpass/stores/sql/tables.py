@@ -16,7 +16,6 @@ from itertools import chain
 from typing import Any, NamedTuple, Protocol
 from zlib import crc32
 
-from batonpass.core.errors import ConversationBusy
 from batonpass.core.log.events import Event
 from batonpass.stores.format import decode
 from batonpass.stores.protocol import ConversationInfo, DamagedLog
@@ -25,6 +24,10 @@ from batonpass.stores.summary import Summary
 MAX_INTEGER = 2**63 - 1
 MAX_PARAMETERS = 500
 SHORT_READ = 100
+LEASE_ENDED = (
+    "The lease on this conversation has ended, or its log is not as the writer left it, so nothing "
+    "was written. If this process was paused or cut off in mid-turn, continue with Resume()."
+)
 
 
 class Session(Protocol):
@@ -38,8 +41,11 @@ class Session(Protocol):
 
     def executemany(self, sql: str, rows: Sequence[Sequence[object]], /) -> object: ...
 
-    def require(self, condition: str, parameters: Sequence[object], refusal: Exception) -> None:
-        """Unless the condition holds, nothing is stored, and `refusal` is raised by the commit."""
+    def require(self, condition: str, parameters: Sequence[object]) -> None:
+        """Unless it holds, nothing is stored, and `ConversationBusy(LEASE_ENDED)` is raised.
+
+        That may come only at the commit.
+        """
 
 
 class Ticket(NamedTuple):
@@ -185,16 +191,11 @@ def _fence(db: Session, expected: list[tuple[Ticket, int]]) -> None:
     given, values = _values([(ticket.conversation, ticket.id, n) for ticket, n in expected])
     db.require(
         f"? = (WITH given (wanted, holder, length) AS ({given}) SELECT count(*) FROM given "
-        "JOIN batonpass_leases ON conversation = wanted AND ticket = holder "
-        "LEFT JOIN batonpass_conversations ON id = wanted "
-        "WHERE coalesce(last_seq, 0) = CAST(length AS BIGINT))",
+        "WHERE EXISTS "
+        "(SELECT 1 FROM batonpass_leases WHERE conversation = wanted AND ticket = holder) "
+        "AND CAST(length AS BIGINT) = "
+        "coalesce((SELECT last_seq FROM batonpass_conversations WHERE id = wanted), 0))",
         (len(expected), *values),
-        # Only a write that was tried alone gets to report its failure.
-        ConversationBusy(
-            f"Nothing was written to conversation {expected[0][0].conversation!r}: the lease has "
-            "ended, or the log is not as its writer left it. If this process was paused or cut "
-            "off in mid-turn, continue with Resume()."
-        ),
     )
 
 
