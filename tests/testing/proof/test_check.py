@@ -84,6 +84,15 @@ async def test_works_while_an_event_loop_runs():
     assert check(billing, [VERIFIED]).counterexample
 
 
+def test_leaves_a_trio_task_able_to_go_on():
+    async def main():
+        report = check(billing, [VERIFIED])
+        await anyio.sleep(0.001)
+        return report
+
+    assert anyio.run(main, backend="trio").counterexample
+
+
 def test_needs_neither_hypothesis_nor_pytest():
     code = """
 import sys

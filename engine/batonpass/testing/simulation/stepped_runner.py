@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import Context, ContextVar
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
@@ -73,14 +74,19 @@ def replay(runner: Subject, model: Model, steps: Iterable[Step | str]) -> list[E
 
 def outside_loop(work: Callable[[], T]) -> T:
     """`work()`, in another thread if this one runs an event loop. A simulation needs its own."""
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:
-        with ThreadPoolExecutor(1) as pool:
-            return pool.submit(work).result()
-    return work()
+    if not _loop_is_running():
+        return work()
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(work).result()
+
+
+def _loop_is_running() -> bool:
+    # anyio finds trio's loop too, but asyncio's only from inside a task.
+    for find_loop in (asyncio.get_running_loop, anyio.lowlevel.current_token):
+        with suppress(RuntimeError):
+            find_loop()
+            return True
+    return False
 
 
 class SteppedRunner(Hooks):
