@@ -13,7 +13,7 @@ from batonpass.cli.faults import explain, warning_in
 from batonpass.cli.terminal import show
 from batonpass.core.errors import BatonpassError
 from batonpass.core.log.commands import Command
-from batonpass.core.log.events import Event
+from batonpass.core.log.events import CUT_SHORT, Event
 from batonpass.runtime.conversation import ConversationState
 from batonpass.runtime.result import Result
 from batonpass.runtime.runner import Runner
@@ -125,7 +125,7 @@ def _wait_for_tools(earlier_work: set[object]) -> None:
 
 def failure(result: Result) -> str | None:
     """One line on why the turn did not finish, if it did not."""
-    if result.status not in ("failed", "stopped", "cancelled"):
+    if result.status not in CUT_SHORT:
         return None
     reason = " ".join((result.reason or f"the turn {result.status}").split())
     return f"the turn was stopped: {reason}" if result.status == "stopped" else reason

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 
 from batonpass.core.errors import listed
 from batonpass.core.log.commands import Approve, Command, Reject
-from batonpass.core.log.events import Event
+from batonpass.core.log.events import CUT_SHORT, Event
 from batonpass.core.team.compiled import CompiledTeam
 from batonpass.core.text import clean
 from batonpass.evals.cases import Case, Turn, folded, meant
@@ -84,7 +84,7 @@ def names_in(team: CompiledTeam, kind: Literal["agent", "tool"]) -> set[str]:
 
 def _unmet(team: CompiledTeam, turn: Turn, results: Sequence[Result]) -> Iterator[str]:
     last, events = results[-1], [event for result in results for event in result.events]
-    if last.status in ("failed", "stopped", "cancelled"):
+    if last.status in CUT_SHORT:
         yield f"the turn ended {last.status}: {last.reason}"
     waiting = ""
     if last.approvals:

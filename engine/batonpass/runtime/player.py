@@ -73,6 +73,7 @@ class Player:
 
         With `head`, it raises `Overtaken` unless the log still ends at that `seq`.
         """
+        command: Command | GiveUp
         command = as_command(input)
         if message_id is not None:
             checked_id(message_id, "message_id")
@@ -97,8 +98,7 @@ class Player:
                 if user is not None:
                     command = users.as_sent_by(user, command, conversation.state)
                 if isinstance(command, Resume) and conversation.state.status == "running":
-                    way_on = await self.way_on(conversation)
-                    return await self._play_turn(turn, lease, way_on, message_id, scope), turn.cause
+                    command = await self.way_on(conversation)
                 return await self._play_turn(turn, lease, command, message_id, scope), turn.cause
             finally:
                 self._keep(conversation)

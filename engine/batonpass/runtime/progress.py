@@ -1,7 +1,6 @@
 """Carries what a tool passes to `ctx.progress` to the stream, from any thread."""
 
 import threading
-import time
 from collections import deque
 from typing import Any
 
@@ -9,6 +8,7 @@ from pydantic_core import from_json, to_json
 
 from batonpass.core.log.events import Call, ToolProgress
 from batonpass.core.machine.state import Frame
+from batonpass.runtime.publishing import live_head
 from batonpass.runtime.turn_context import TurnContext
 from batonpass.stores.scheduling import scheduler
 
@@ -44,15 +44,5 @@ class Progress:
         open_call = frame.calls.get(self._call.id) if frame else None
         # A thread may go on reporting long after its call was given up.
         while self._values and publish and open_call and open_call.phase == "running":
-            publish(
-                ToolProgress(
-                    seq=state.seq,
-                    turn=state.turn,
-                    agent=self._frame.agent,
-                    frame=self._frame.id,
-                    at=time.time(),
-                    call=self._call.id,
-                    tool=self._call.name,
-                    value=self._values.popleft(),
-                )
-            )
+            head, value = live_head(self._turn, self._frame), self._values.popleft()
+            publish(ToolProgress(**head, call=self._call.id, tool=self._call.name, value=value))

@@ -1,4 +1,4 @@
-"""Tells a stream of text as it arrives, and it and the observing hooks of stored events."""
+"""Passes live text to a stream, and stored events to the stream and the observing hooks."""
 
 import inspect
 import time
@@ -7,10 +7,24 @@ from collections.abc import Callable, Sequence
 import anyio
 
 from batonpass.core.log import events as ev
+from batonpass.core.machine.draft import Head
 from batonpass.core.machine.state import Frame
 from batonpass.core.machine.streaming import speaks
 from batonpass.core.text import clean
 from batonpass.runtime.turn_context import TurnContext, logger
+
+
+def live_head(turn: TurnContext, frame: Frame) -> Head:
+    """How an event begins that is not stored. Its `seq` is that of the last one that was."""
+    state = turn.conversation.state
+    return Head(
+        seq=state.seq,
+        turn=state.turn,
+        agent=frame.agent,
+        frame=frame.id,
+        at=time.time(),
+        message_id=None,
+    )
 
 
 def streamer(
@@ -20,20 +34,10 @@ def streamer(
     turn.streamed = ""
 
     def on_text(text: str) -> None:
-        state, text = turn.conversation.state, clean(text)
+        text = clean(text)
         if to_user:
             turn.streamed += text
-        publish(
-            ev.TextDelta(
-                seq=state.seq,
-                turn=state.turn,
-                agent=frame.agent,
-                frame=frame.id,
-                at=time.time(),
-                text=text,
-                to_user=to_user,
-            )
-        )
+        publish(ev.TextDelta(**live_head(turn, frame), text=text, to_user=to_user))
 
     return on_text
 
@@ -41,20 +45,7 @@ def streamer(
 def reasoning_streamer(
     turn: TurnContext, frame: Frame, publish: Callable[[ev.Event], None]
 ) -> Callable[[str], None]:
-    def on_reasoning(text: str) -> None:
-        state = turn.conversation.state
-        publish(
-            ev.ReasoningDelta(
-                seq=state.seq,
-                turn=state.turn,
-                agent=frame.agent,
-                frame=frame.id,
-                at=time.time(),
-                text=clean(text),
-            )
-        )
-
-    return on_reasoning
+    return lambda text: publish(ev.ReasoningDelta(**live_head(turn, frame), text=clean(text)))
 
 
 def relay(

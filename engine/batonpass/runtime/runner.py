@@ -27,7 +27,7 @@ from batonpass.core.team.referee import Referee
 from batonpass.core.team.rules import Rule
 from batonpass.core.team.signature import takes
 from batonpass.core.team.steps import as_step
-from batonpass.models.fallback import may_answer, provider_of
+from batonpass.models.fallback import close_model, may_answer, provider_of
 from batonpass.runtime import deleting, recovery
 from batonpass.runtime.conversation import ConversationState, snapshot
 from batonpass.runtime.following import Following, Tail
@@ -291,8 +291,7 @@ class Runner(Drawable):
 
     async def _close_models(self) -> None:
         for model in self._player.config.all_models():
-            if close := getattr(model, "aclose", None):
-                await close()
+            await close_model(model)
 
 
 ARGUMENTS = tuple(inspect.signature(Runner).parameters)

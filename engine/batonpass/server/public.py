@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from batonpass.core.log.events import Approval, Event, TurnEnded, TurnStatus
+from batonpass.core.log.events import CUT_SHORT, Approval, Event, TurnEnded, TurnStatus
 from batonpass.runtime.result import Result
 
 NOTICES: dict[TurnStatus, str] = {
@@ -26,7 +26,7 @@ def notice(result: Result | TurnEnded, events: Sequence[Event]) -> str | None:
     """What stands in for the reply of a turn that has none. `events` are that turn's."""
     if result.status == "paused" and all(approval.external for approval in result.approvals):
         return WAITING_FOR_A_RESULT
-    if result.status in ("stopped", "cancelled", "failed") and _may_have_acted(events):
+    if result.status in CUT_SHORT and _may_have_acted(events):
         return PARTLY_DONE
     return NOTICES.get(result.status)
 

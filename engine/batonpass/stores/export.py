@@ -16,7 +16,7 @@ from batonpass.stores.protocol import WAIT_SECONDS, Store
 EXPORT_VERSION = 2
 
 
-class _Stamp(BaseModel, defer_build=True):
+class Stamp(BaseModel, defer_build=True):
     """What the header of every version has."""
 
     format: Literal["batonpass"]
@@ -29,7 +29,7 @@ class _Stamp(BaseModel, defer_build=True):
         check_version(self.event_version, EVENT_VERSION, "The export", "event format")
 
 
-class _Header(_Stamp):
+class _Header(Stamp):
     conversation: str
     events: int = Field(ge=1)
 
@@ -94,7 +94,7 @@ def _parse(text: str) -> tuple[str, list[Event]]:
 
 def _header(line: str) -> _Header:
     try:
-        _Stamp.model_validate_json(line).check()
+        Stamp.model_validate_json(line).check()
         return _Header.model_validate_json(line)
     except ValueError:
         example = {"format": "batonpass", "version": 1, "conversation": "c1", "events": 5}

@@ -15,7 +15,7 @@ from batonpass.core.team.data import DataModel
 from batonpass.core.team.rule_set import RuleSet
 from batonpass.core.team.rules import Rule
 from batonpass.core.text import clip, explain
-from batonpass.stores.export import _Stamp
+from batonpass.stores.export import Stamp
 from batonpass.stores.format import decode
 
 Rules = Rule[Any] | Iterable[Rule[Any]]
@@ -94,7 +94,7 @@ def _parse(item: Mapping[str, Any] | str | bytes) -> Event | None:
         return decode(line) if line.strip() else None
     except ValueError as error:
         try:
-            stamp = _Stamp.model_validate_json(line)
+            stamp = Stamp.model_validate_json(line)
         except ValueError:
             raise error from None
     stamp.check()

@@ -19,6 +19,7 @@ from batonpass.core.log.writes import Write
 TurnStatus: TypeAlias = Literal[
     "replied", "paused", "with_human", "given_back", "stopped", "cancelled", "failed"
 ]
+CUT_SHORT: tuple[TurnStatus, ...] = ("stopped", "cancelled", "failed")
 VisitStatus: TypeAlias = Literal["ok", "empty", "failed", "stopped", "cancelled"]
 CallKind: TypeAlias = Literal["tool", "transfer", "question", "action"]
 CallStatus: TypeAlias = Literal[

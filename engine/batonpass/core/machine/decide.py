@@ -68,29 +68,9 @@ def _record(draft: Draft, input: fx.Input, user: str | None) -> None:
         case cmd.Send():
             commands.send(draft, input, user)
         case fx.ModelErred():
-            head, bill = draft.head(draft.state.frames[input.frame]), input.bill
-            draft.add(
-                build(
-                    ev.ModelFailed,
-                    **head,
-                    **bill,
-                    status=input.status,
-                    error=input.error,
-                    error_type=input.error_type,
-                )
-            )
+            _model_erred(draft, input)
         case fx.SummaryWritten():
-            head, bill = draft.head(draft.state.frames[input.frame]), input.bill
-            draft.add(
-                build(
-                    ev.Summarised,
-                    **head,
-                    **bill,
-                    text=input.text,
-                    through=input.through,
-                    error=input.error,
-                )
-            )
+            _summary_written(draft, input)
         case fx.Interrupted():
             draft.end_turn("cancelled", "the turn was cancelled")
         case fx.StepChecked():
@@ -132,6 +112,32 @@ def _model_answered(draft: Draft, answer: fx.ModelAnswered) -> None:
             native=answer.native,
             fault=answer.fault,
             problem=answer.problem,
+        )
+    )
+
+
+def _model_erred(draft: Draft, failure: fx.ModelErred) -> None:
+    draft.add(
+        build(
+            ev.ModelFailed,
+            **draft.head(draft.state.frames[failure.frame]),
+            **failure.bill,
+            status=failure.status,
+            error=failure.error,
+            error_type=failure.error_type,
+        )
+    )
+
+
+def _summary_written(draft: Draft, summary: fx.SummaryWritten) -> None:
+    draft.add(
+        build(
+            ev.Summarised,
+            **draft.head(draft.state.frames[summary.frame]),
+            **summary.bill,
+            text=summary.text,
+            through=summary.through,
+            error=summary.error,
         )
     )
 

@@ -7,7 +7,7 @@ from batonpass.core.machine.commands import close_crashed, expired, fresh_start,
 from batonpass.core.machine.draft import UNKNOWN, Draft
 from batonpass.core.machine.state import Frame, WaitingCall
 
-UNFINISHED = ("running", "paused", "failed", "stopped", "cancelled")
+UNFINISHED = ("running", "paused", *ev.CUT_SHORT)
 
 
 def resume(draft: Draft) -> None:

@@ -108,7 +108,7 @@ class _Tree:
                 self.fail(frame, event.status, event.text)
             case ev.TurnEnded():
                 self.top.set({"batonpass.status": event.status, "batonpass.owner": event.owner})
-                if event.status in ("failed", "stopped", "cancelled"):
+                if event.status in ev.CUT_SHORT:
                     self.fail(frame, event.status, event.reason)
                     self.fail(self.top, event.status, event.reason)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from batonpass.core.log.events import Position
+from batonpass.core.log.events import CUT_SHORT, Position
 from batonpass.core.machine.state import Ending, Frame, OpenCall, State
 from batonpass.core.team.compiled import CompiledTeam
 from batonpass.testing.proof.abstractions import MARK
@@ -41,7 +41,7 @@ class Fingerprints:
     def _for_steps(self, state: State) -> Hashable:
         """What decides who gets the next message after a step, and what `Resume()` would do."""
         root = state.root
-        if root is None and state.status in ("failed", "stopped", "cancelled"):
+        if root is None and state.status in CUT_SHORT:
             root = state.last_visit
         if root is None:
             return None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from batonpass.core.errors import ModelError
 from batonpass.core.log.commands import Approve, Reject, Resume
-from batonpass.core.log.events import Call, FinalAnswer
+from batonpass.core.log.events import CUT_SHORT, Call, FinalAnswer
 from batonpass.core.machine import effects as fx
 from batonpass.core.machine.menu import menu_for
 from batonpass.core.machine.state import Frame, State, call_id, pending
@@ -128,7 +128,7 @@ class Options:
 
     def _commands(self, state: State) -> Iterator[Option]:
         yield _command(Step("message", "Hello."))
-        if state.status in ("paused", "failed", "stopped", "cancelled"):
+        if state.status in ("paused", *CUT_SHORT):
             yield _command(Step("resume"), UNUSUAL)
         for frame, call, approval in state.awaiting():
             if approval.expires != 0:

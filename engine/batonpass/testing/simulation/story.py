@@ -197,7 +197,7 @@ def describe(event: ev.Event) -> str | None:
             return f"{agent} {'asks' if event.call else 'replies to'} the user"
         case "human_replied":
             return f"{agent} writes to the user"
-        case "turn_ended" if event.status in ("stopped", "cancelled", "failed"):
+        case "turn_ended" if event.status in ev.CUT_SHORT:
             why = f" ({event.reason})" if event.status == "stopped" else ""
             return f"the turn ends {event.status}{why}"
         case _:
