@@ -1,5 +1,6 @@
 """Data, branches, files, rules, edits and external tools."""
 
+from decimal import Decimal
 from typing import Literal
 
 import anyio
@@ -79,6 +80,7 @@ def test_an_external_tool_is_answered_in_a_form_made_from_its_return_type(page):
         label: str
         fragile: bool = False
         remark: str | None = None
+        fee: Decimal | None = None
 
     @tool(external=True)
     def weigh() -> Parcel:
@@ -96,9 +98,10 @@ def test_an_external_tool_is_answered_in_a_form_made_from_its_return_type(page):
         page.get_by_label("kilos").fill("2.5")
         page.get_by_label("size").select_option("large")
         page.get_by_label("label").fill("007")
+        page.get_by_label("fee").fill("1.10")
         button(page, "Answer").click()
         expect(page.locator(".message.agent .text")).to_have_text(
-            '{"kilos":2.5,"size":"large","label":"007","fragile":false,"remark":null}'
+            '{"kilos":2.5,"size":"large","label":"007","fragile":false,"remark":null,"fee":"1.10"}'
         )
         write(page, "postcode")
         page.get_by_label("Result").fill("10115")

@@ -177,6 +177,14 @@ def test_a_workflow_is_drawn_through_each_kind_of_pattern_inside_it(page):
         expect(page.locator(".graph .link:not(.forth)")).to_have_count(5)
 
 
+def test_a_link_keeps_its_conversation_when_its_token_is_out_of_date(page, http):
+    send(http, "c", "hi")
+    page.goto(f"{http.base_url}/#token=from-an-earlier-start&conversation=c")
+    page.get_by_label("Operator token").fill(OPERATOR)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("log")).to_contain_text("intake heard: hi")
+
+
 def test_the_theme_follows_the_system_until_it_is_chosen(page, http):
     page.emulate_media(color_scheme="dark")
     enter(page, http)

@@ -82,6 +82,7 @@ def test_a_request_that_can_no_longer_be_decided_has_no_buttons(page):
         write(page, "refund")
         status_is(page, "Expired")
         expect(page.locator("#conversations .pill").first).to_have_text("Expired")
+        expect(page.locator("#timeline h3 .pill")).to_have_text("Expired")
         expect(page.locator(".approval button")).to_have_count(0)
         button(page, "Resume").click()
         status_is(page, "Replied")

@@ -32,11 +32,13 @@ export class Form {
 
 const valuesOf = (fields) => Object.fromEntries(fields.map((field) => [field.label, field.value]));
 
-/** `schema` with its reference followed, and with "X or null" as X that is `nullable`. */
+/** `schema` with its reference followed. Of a union, it keeps whether that is `nullable` or `takesText`. */
 function resolved({ $ref, anyOf, ...schema }, root) {
   if ($ref) return { ...resolved(root.$defs?.[$ref.split("/").at(-1)] ?? {}, root), ...schema };
   const others = anyOf?.filter((option) => option.type !== "null");
-  return others?.length === 1 ? { ...resolved(others[0], root), ...schema, nullable: true } : schema;
+  if (!others) return schema;
+  if (others.length === 1) return { ...resolved(others[0], root), ...schema, nullable: true };
+  return { ...schema, nullable: others.length < anyOf.length, takesText: others.some((option) => option.type === "string") };
 }
 
 const KINDS = { integer: "A whole number", number: "A number", array: "A list, as JSON", object: "An object, as JSON" };
@@ -70,12 +72,14 @@ class Field {
   }
 
   get value() {
-    const text = this.input.value, { type, nullable } = this.schema;
+    const text = this.input.value, { type, nullable, takesText } = this.schema;
     if (!text && (nullable || type === "null")) return null;
     if (this.isText) return text;
     if (!text.trim()) throw new Error(`${this.label} needs a value.`);
     try {
-      return parse(text);
+      const value = parse(text);
+      // A Decimal may be sent as text, which keeps each digit that a number would lose.
+      return takesText && typeof value === "number" && String(value) !== text.trim() ? text : value;
     } catch {
       if (Object.hasOwn(KINDS, type)) throw new Error(`${this.label} must be ${KINDS[type].replace("A", "a")}.`);
       return text;

@@ -11,17 +11,18 @@ import { View } from "./view.js";
 
 let team, graph, list, view;
 
+const addressed = (key) => new URLSearchParams(location.hash.slice(1)).get(key);
+
 async function navigate() {
-  const address = new URLSearchParams(location.hash.slice(1));
-  if (address.has("token")) {
-    setToken(address.get("token"));
-    history.replaceState(null, "", location.pathname); // Keeps the token out of bookmarks.
+  if (addressed("token") !== null) {
+    setToken(addressed("token"));
+    history.replaceState(null, "", addressOf(addressed("conversation") ?? "")); // Keeps the token out of bookmarks.
     team = null;
   }
   if (!team && !(await signIn())) return;
   view?.close();
-  const isNew = !address.get("conversation");
-  const conversation = conversationFor(isNew ? newId() : address.get("conversation"));
+  const isNew = !addressed("conversation");
+  const conversation = conversationFor(isNew ? newId() : addressed("conversation"));
   if (isNew) conversation.update({ origin: "new" });
   history.replaceState(null, "", addressOf(conversation.id));
   view = new View(conversation, team, graph, () => list.refresh());

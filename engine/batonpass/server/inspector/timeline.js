@@ -41,16 +41,16 @@ export class Timeline {
     }
   }
 
-  /** `status` is the conversation's. Only it tells an open turn that works from one that crashed. */
+  /** `status` is the conversation's. Only it tells that a turn has crashed, or can no longer be decided. */
   show(status) {
-    if (status !== "running" && status !== "crashed") return;
+    if (!["running", "crashed", "expired", "outdated"].includes(status)) return;
     this.#label(status);
     this.#turn.section.classList.toggle("crashed", status === "crashed");
   }
 
   #begin({ turn, at }) {
     this.empty.remove();
-    if (["paused", "external"].includes(this.#turn?.status)) this.#label("waited");
+    if (["paused", "external", "expired", "outdated"].includes(this.#turn?.status)) this.#label("waited");
     const pill = statusPill("running"), list = h("div", { role: "list" });
     const section = h("section", h("h3", `Turn ${turn}`, h("time", when(at)), pill), list);
     this.#turn = { number: turn, status: "running", section, pill, list, forks: new Map(), branches: new Map() };

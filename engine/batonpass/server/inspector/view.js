@@ -23,7 +23,7 @@ export class View {
   #status = null;
   #unsentDrawn = null;
 
-  /** `onTurn()` is called when a turn has begun or ended. */
+  /** `onTurn()` is called when a turn has begun or ended, or the status has changed. */
   constructor(conversation, team, graph, onTurn) {
     Object.assign(this, { conversation, team, graph, onTurn });
     const { signal } = this.#closing;
@@ -66,6 +66,7 @@ export class View {
   show() {
     const { status, why, resumable } = standing(this);
     if (status !== this.#status && (status === "deleted" || status === "damaged")) this.#clear();
+    if (status !== this.#status) this.onTurn();
     this.#status = status;
     const [label, tone] = statusWords(status), { trouble } = this.follower;
     setText($("owner"), this.writable ? this.control.owner : "–");
