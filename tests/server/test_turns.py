@@ -6,7 +6,8 @@ import pytest
 
 from batonpass import Send
 from batonpass.server import create_app
-from batonpass.server.turns import Turns, detached
+from batonpass.server.detached import detached
+from batonpass.server.turns import Turns
 
 
 @pytest.fixture(params=["asyncio", "trio"])

@@ -16,16 +16,18 @@ from starlette.staticfiles import StaticFiles
 from batonpass.core.errors import BatonpassError, TeamError
 from batonpass.diagrams import team_graph
 from batonpass.runtime.runner import Runner, config_of, player_of
-from batonpass.server.access import Access, Guard, Identify
+from batonpass.server.access import Access, Identify
 from batonpass.server.ag_ui.endpoint import AgUi
 from batonpass.server.ag_ui.show import read_show
+from batonpass.server.bodies import json_response
 from batonpass.server.errors import error_response
+from batonpass.server.guard import Addresses, Guard
 from batonpass.server.inspector_api.commands import Commands
 from batonpass.server.inspector_api.reading import Reading
 from batonpass.server.listing import Listing
 from batonpass.server.openai.completions import Completions
 from batonpass.server.openai.takeovers import Takeovers
-from batonpass.server.routes import Conversations, json_response
+from batonpass.server.routes import Conversations
 from batonpass.server.shown import RecentRequests
 from batonpass.server.turns import MAX_TURNS, Turns
 from batonpass.stores.catalog import catalog
@@ -73,7 +75,8 @@ def create_app(
         raise TeamError(f"stream takes 'final' or 'eager', not {stream!r}.")
     if not isinstance(max_turns, int) or max_turns < 1:
         raise TeamError(f"max_turns must be a whole number above 0, not {max_turns!r}.")
-    access = Access(operator_token, chat_token, hosts, origins, identify, catalog(runner.store))
+    access = Access(operator_token, chat_token, identify, catalog(runner.store))
+    addresses = Addresses(hosts, origins, access.chat_is_open and not access.signs_in)
     shown = read_show(config_of(runner).team, show, show_data)
     recent = RecentRequests()
     turns = Turns(runner.replace(hooks=[*runner.hooks, recent]), max_turns, stream == "eager")
@@ -103,10 +106,10 @@ def create_app(
             Mount("/inspector", StaticFiles(directory=INSPECTOR)),
         ],
         middleware=[
-            Middleware(Guard, access),
+            Middleware(Guard, addresses),
             Middleware(
                 CORSMiddleware,
-                allow_origins=access.origins,
+                allow_origins=addresses.origins,
                 allow_methods=["GET", "POST", "DELETE"],
                 allow_credentials=access.signs_in,
                 allow_headers=["*"],

@@ -1,4 +1,4 @@
-"""Reads what a client sent, within limits, and says what is wrong with it."""
+"""JSON bodies. What a client sent is read within limits, and it is told what is wrong."""
 
 import re
 from base64 import b64decode
@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
+from starlette.responses import Response
 
 from batonpass.core.log.commands import Send
 from batonpass.core.log.records import Attachment
@@ -38,6 +39,10 @@ async def read_object(request: Request) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise HTTPException(400, "The body must be a JSON object.")
     return value
+
+
+def json_response(value: object, status: int = 200) -> Response:
+    return Response(to_json(value), status, media_type="application/json")
 
 
 @contextmanager

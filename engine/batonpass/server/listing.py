@@ -17,8 +17,7 @@ from batonpass.core.log.events import Event
 from batonpass.core.text import is_name
 from batonpass.runtime.runner import Runner
 from batonpass.server.access import Access
-from batonpass.server.bodies import whole_number
-from batonpass.server.routes import json_response
+from batonpass.server.bodies import json_response, whole_number
 from batonpass.stores.catalog import ConversationRow, Query, catalog
 from batonpass.stores.protocol import Store
 from batonpass.stores.summary import STATUS_EVENTS

@@ -8,7 +8,6 @@ from typing import Annotated, Any
 
 import anyio
 from pydantic import Field, TypeAdapter
-from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -22,26 +21,24 @@ from batonpass.runtime.result import Result
 from batonpass.runtime.runner import config_of
 from batonpass.runtime.users import NotTheirs
 from batonpass.server import sse
-from batonpass.server.access import (
-    CHAT_ID,
-    Access,
-    Caller,
-    checked_conversation,
-    checked_name,
-    new_chat_id,
+from batonpass.server.access import Access, Caller
+from batonpass.server.bodies import (
+    MAX_FILES,
+    check_message,
+    invalid,
+    json_response,
+    read_object,
+    whole_number,
 )
-from batonpass.server.bodies import MAX_FILES, check_message, invalid, read_object, whole_number
+from batonpass.server.detached import detached
 from batonpass.server.errors import describe
+from batonpass.server.ids import CHAT_ID, checked_conversation, checked_name, new_chat_id
 from batonpass.server.public import public_event, public_result
 from batonpass.server.shown import RecentRequests, shown
-from batonpass.server.turns import Turns, detached
+from batonpass.server.turns import Turns
 
 COMMAND = TypeAdapter[Command](Annotated[Command, Field(discriminator="type")])
 DECISIONS = ("approve", "reject", "answer")  # all that a chat client may send to /commands
-
-
-def json_response(value: object, status: int = 200) -> Response:
-    return Response(to_json(value), status, media_type="application/json")
 
 
 class Conversations:
@@ -169,7 +166,7 @@ class Conversations:
     async def _lines(self, id: str, after: int, caller: Caller) -> AsyncGenerator[str]:
         due = 0.0
         try:
-            async with aclosing(self._turns.follow(id, after, caller.user)) as events:
+            async with aclosing(self._turns.followers.follow(id, after, caller.user)) as events:
                 async for event in events:
                     if line := event and self._line(event, caller.operator):
                         yield line

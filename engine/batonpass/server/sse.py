@@ -11,8 +11,8 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
+from batonpass.server.detached import detached
 from batonpass.server.errors import describe
-from batonpass.server.turns import detached
 
 HEADERS = {"content-type": "text/event-stream", "x-accel-buffering": "no"}
 # Proxies close a connection that says nothing for long.

@@ -1,19 +1,15 @@
-"""Plays turns so that they outlast their requests, and tells followers what happens."""
+"""The turns that a server is playing: how many may begin, and how they end when it stops."""
 
-from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TypeVar
 
 import anyio
-from anyio.streams.memory import MemoryObjectSendStream
 from starlette.exceptions import HTTPException
 
 from batonpass.core.errors import StoreError
 from batonpass.core.log.commands import Command
-from batonpass.core.log.events import Event, LiveEvent
+from batonpass.core.log.events import Event
 from batonpass.core.machine.streaming import plain_speakers
-from batonpass.runtime.following import Tail
 from batonpass.runtime.recovery import Sweeper
 from batonpass.runtime.result import Result
 from batonpass.runtime.runner import Runner, config_of, player_of
@@ -21,38 +17,12 @@ from batonpass.runtime.stream import Stream, cancel_turn
 from batonpass.runtime.turn import CLOSING_SECONDS
 from batonpass.runtime.turn_context import logger
 from batonpass.server.errors import broken_off
+from batonpass.server.followers import Followers
 from batonpass.stores.catalog import ConversationRow
 
-T = TypeVar("T")
-
-POLL_SECONDS = 0.5
-BACKLOG = 2000
 MAX_TURNS = 1000
 SWEEP_SECONDS = 2
 STOPPING = "The server is stopping. Try again."
-
-
-async def detached(work: Callable[[], Awaitable[T]]) -> T:
-    """Run `work` to its end, even if the caller is cancelled.
-
-    A mounted app has no lifespan to keep a task group in, so the request's own task waits for
-    it. It is a child task because a shield alone does not hold against `asyncio.Task.cancel`.
-    """
-    results: list[T] = []
-    errors: list[Exception] = []
-
-    async def shielded() -> None:
-        with anyio.CancelScope(shield=True):
-            try:
-                results.append(await work())
-            except Exception as error:
-                errors.append(error)
-
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(shielded)
-    if errors:
-        raise errors[0]
-    return results[0]
 
 
 class Turns:
@@ -63,7 +33,7 @@ class Turns:
         self.speakers = frozenset(team.agents) if eager else plain_speakers(team)
         """The agents whose `to_user` text a chat client may get as it is written."""
         self._max_turns = max_turns
-        self._followers: dict[str, set[MemoryObjectSendStream[Event]]] = {}
+        self.followers = Followers(runner.store, lambda: self._stopping and not self._playing)
         self._playing: set[Callable[[], None]] = set()  # for each turn, what cancels it
         self._stopping = False
 
@@ -97,7 +67,7 @@ class Turns:
             async with stream as events:
                 async for event in events:
                     begun = True
-                    self._publish(conversation, event)
+                    self.followers.publish(conversation, event)
                     if watch:
                         await watch(event)
             return stream.result
@@ -109,41 +79,6 @@ class Turns:
             raise
         finally:
             self._playing.remove(cancel)
-
-    async def follow(
-        self, conversation: str, after: int, user: str | None = None
-    ) -> AsyncGenerator[Event | None]:
-        """Each stored event past `after` once and in order, with live ones. None marks a lull.
-
-        It ends when the conversation is deleted, or the server stops.
-        """
-        tail = Tail(self.runner.store, conversation, after, user)
-        send, receive = anyio.create_memory_object_stream[Event](BACKLOG)
-        followers = self._followers.setdefault(conversation, set())
-        followers.add(send)
-        try:
-            live: Event | None = None
-            while not (self._stopping and not self._playing):
-                if live is None or not _is_accounted_for(live, tail):
-                    if (events := await tail.read()) is None:
-                        return
-                    for event in events:
-                        yield event
-                if live is None:
-                    yield None
-                elif tail.is_at(_follows(live)):
-                    if not isinstance(live, LiveEvent):
-                        tail.add(live)
-                    yield live
-                live = None
-                with anyio.move_on_after(POLL_SECONDS):
-                    live = await receive.receive()
-        finally:
-            followers.remove(send)
-            if not followers:
-                del self._followers[conversation]
-            send.close()
-            receive.close()
 
     async def sweep(self) -> None:
         """Sweep until the server stops. A long turn does not hold up the next look."""
@@ -177,22 +112,3 @@ class Turns:
         with anyio.move_on_after(CLOSING_SECONDS):
             while self._playing:
                 await anyio.sleep(0.02)
-
-    def _publish(self, conversation: str, event: Event) -> None:
-        for follower in self._followers.get(conversation, ()):
-            # One that has fallen behind finds the gap, and fills it from the store.
-            with suppress(anyio.WouldBlock):
-                follower.send_nowait(event)
-
-
-def _is_accounted_for(event: Event, tail: Tail) -> bool:
-    """Whether `event` is the next, or one that was read from the store before it was published."""
-    last = tail.last
-    if last is None:
-        return _follows(event) == 0
-    return _follows(event) == last.seq or (_follows(event) < last.seq and event.at <= last.at)
-
-
-def _follows(event: Event) -> int:
-    """The `seq` of the stored event that comes before this one."""
-    return event.seq if isinstance(event, LiveEvent) else event.seq - 1

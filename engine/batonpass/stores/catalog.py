@@ -1,6 +1,6 @@
 """What is known of a store's conversations besides their logs: who, how they stand, and when.
 
-A store offers its own, with indexes, as the attribute `catalog`. `Catalog` itself reads every log,
+A built-in store has its own, with indexes, as `_catalog`. `Catalog` itself reads every log,
 so it works for any store.
 """
 
@@ -86,7 +86,7 @@ class Query:
 
 
 def catalog(store: Store) -> "Catalog":
-    own = getattr(store, "catalog", None)
+    own = getattr(store, "_catalog", None)
     return own if isinstance(own, Catalog) else Catalog(store)
 
 

@@ -1,7 +1,7 @@
 """Where a store keeps the server's index: from a chat history's fingerprint to its logs.
 
-A store offers its own index as the attribute `history_index`. For one that does not, the index
-is kept in logs, which every store can hold.
+A built-in store has its own as `_history_index`. For any other store, the index is kept
+in logs, which every store can hold.
 """
 
 import threading
@@ -47,7 +47,7 @@ class HistoryIndex(Protocol):
 
 
 def history_index(store: Store) -> HistoryIndex:
-    return getattr(store, "history_index", None) or IndexInLogs(store)
+    return getattr(store, "_history_index", None) or IndexInLogs(store)
 
 
 class IndexInMemory:

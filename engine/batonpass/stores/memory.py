@@ -48,14 +48,14 @@ class MemoryStore:
     def __init__(self) -> None:
         self._logs: dict[str, list[Event]] = {}
         self._queue = WriterQueue()
-        self.history_index = IndexInMemory()
-        self.catalog = MemoryCatalog(self._logs, self._queue.lines.__contains__)
+        self._history_index = IndexInMemory()
+        self._catalog = MemoryCatalog(self._logs, self._queue.lines.__contains__)
 
     def hold(
         self, conversation: str, *, wait: float, on_cancel: Callable[[], None]
     ) -> AbstractAsyncContextManager[Lease]:
         ticket = self._queue.ticket(conversation, wait, on_cancel)
-        return _MemoryLease(self._logs, self.catalog.changed, conversation, ticket)
+        return _MemoryLease(self._logs, self._catalog.changed, conversation, ticket)
 
     async def read(self, conversation: str, after: int = 0) -> Sequence[Event]:
         return self._logs.get(conversation, [])[after:]
@@ -69,9 +69,9 @@ class MemoryStore:
 
     async def delete(self, conversation: str) -> bool:
         async with self._queue.ticket(conversation, WAIT_SECONDS, lambda: None):
-            self.history_index.forget(conversation)
+            self._history_index.forget(conversation)
             log = self._logs.pop(conversation, [])
-            self.catalog.forget(conversation, log)
+            self._catalog.forget(conversation, log)
             return bool(log)
 
     async def aclose(self) -> None:

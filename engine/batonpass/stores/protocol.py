@@ -8,7 +8,7 @@ from typing import Protocol
 from batonpass.core.errors import StoreError
 from batonpass.core.log.events import Event
 
-# A store with no `history_index` keeps that index in logs with such ids. Listings leave them out.
+# A store with no history index keeps one in logs with such ids. Listings leave them out.
 INDEX_PREFIX = "v1-index:"
 
 WAIT_SECONDS = 60

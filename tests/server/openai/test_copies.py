@@ -81,7 +81,7 @@ def test_a_copy_that_is_made_during_a_deletion_is_deleted_too():
 
         def delete_and_hold(id, **options):
             store.hold = hold
-            store.catalog.forget(row["id"], store._logs.pop(row["id"]))
+            store._catalog.forget(row["id"], store._logs.pop(row["id"]))
             return hold(id, **options)
 
         store.hold = delete_and_hold

@@ -80,7 +80,7 @@ def invites_a_retry(response):
 
 def when_waiting(till):
     """Open the gate once a repeat is waiting for the turn."""
-    catalog = till.runner.store.catalog
+    catalog = till.runner.store._catalog
     row = catalog.row
 
     async def row_and_open(id):

@@ -35,9 +35,8 @@ from batonpass.server.a2a.methods import Methods
 from batonpass.server.a2a.outgoing import Updates, whole
 from batonpass.server.a2a.watching import Watch
 from batonpass.server.access import Access
-from batonpass.server.bodies import read_object
+from batonpass.server.bodies import json_response, read_object
 from batonpass.server.errors import describe, error_response
-from batonpass.server.routes import json_response
 from batonpass.server.turns import Turns
 
 PATH = "/a2a"

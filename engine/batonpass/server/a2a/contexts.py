@@ -1,10 +1,8 @@
 """Which conversation a context is, whether the caller may reach it, and what its log holds."""
 
-import hashlib
 from contextlib import suppress
 
 from a2a.utils.errors import InvalidParamsError, TaskNotFoundError
-from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
@@ -14,7 +12,8 @@ from batonpass.core.log.events import Event, LiveEvent
 from batonpass.runtime.following import Tail
 from batonpass.runtime.runner import Runner
 from batonpass.server.a2a.tasks import Task, Tasks, context_in
-from batonpass.server.access import CHAT_ID, Access, Caller, checked_conversation, new_chat_id
+from batonpass.server.access import Access, Caller
+from batonpass.server.ids import CHAT_ID, checked_conversation, hashed, new_chat_id
 from batonpass.server.turns import Turns
 from batonpass.stores.history_index import blank_mark, history_index
 
@@ -127,4 +126,4 @@ class Contexts:
 
 
 def _digest(*values: object) -> str:
-    return hashlib.sha256(to_json(["a2a", *values])).hexdigest()[:32]
+    return hashed("a2a", *values)[:32]

@@ -13,8 +13,9 @@ from batonpass.core.log.commands import Command
 from batonpass.core.log.events import Event, LiveEvent
 from batonpass.server.a2a.contexts import Context
 from batonpass.server.a2a.tasks import Task
+from batonpass.server.detached import detached
 from batonpass.server.sse import KEEP_ALIVE_SECONDS
-from batonpass.server.turns import Turns, detached
+from batonpass.server.turns import Turns
 
 Events = AsyncGenerator[Event | None]  # None marks a lull.
 
@@ -45,7 +46,7 @@ class Watch:
 
 def follow(turns: Turns, context: Context, task: Task, until: Callable[[Task], bool]) -> Watch:
     async def source() -> Events:
-        events = turns.follow(context.conversation, context.seq, context.user)
+        events = turns.followers.follow(context.conversation, context.seq, context.user)
         async with aclosing(events):
             async for event in events:
                 yield event

@@ -1,12 +1,10 @@
 """The route: it reads the log, plays what was planned, and writes what is translated."""
 
-import hashlib
 import time
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from ag_ui import core as ag
-from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -27,6 +25,7 @@ from batonpass.server.ag_ui.thread import OUR_MESSAGE, Thread, prefaces_in
 from batonpass.server.ag_ui.translator import Translator
 from batonpass.server.bodies import invalid, read_object
 from batonpass.server.errors import NO_SUCH_CONVERSATION, describe
+from batonpass.server.ids import hashed
 from batonpass.server.turns import Turns
 
 Write = Callable[[str], None]
@@ -35,7 +34,7 @@ RECENT_EVENTS = 32
 
 
 def conversation_of(user: str | None, thread_id: str) -> str:
-    return f"ag-ui-{hashlib.sha256(to_json([user, thread_id])).hexdigest()[:32]}"
+    return f"ag-ui-{hashed(user, thread_id)[:32]}"
 
 
 class AgUi:

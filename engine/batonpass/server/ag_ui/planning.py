@@ -6,12 +6,11 @@ of that whole `resume`. So a repeat plays only what a crash left undone. Of two 
 that gets the first decision gets them all.
 """
 
-import hashlib
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ag_ui import core as ag
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from batonpass.core.errors import BatonpassError, CommandRefused, listed
 from batonpass.core.log.commands import Answer, Approve, Command, Reject, Resume, Send, check_text
@@ -23,6 +22,7 @@ from batonpass.runtime.inputs import read_answer
 from batonpass.server.ag_ui.run_input import ClientMessage, RunInput, checked_message
 from batonpass.server.ag_ui.thread import OUR_MESSAGE, OURS, Thread, UserRequest
 from batonpass.server.bodies import check_message
+from batonpass.server.ids import hashed
 
 ANSWER = f"{OURS}answer:"
 
@@ -97,8 +97,8 @@ class Planner:
                 raise RunRefused("unknown_interrupt", f"This thread has no interrupt {id[:80]!r}.")
         named = [request for id, request in self._thread.requests.items() if id in entries]
         given = [(each.asked.id, entries[each.asked.id]) for each in named]
-        digest = hashlib.sha256(to_json([(id, e.status, e.payload) for id, e in given]))
-        prefix = f"{OURS}resume:{digest.hexdigest()[:16]}:"
+        digest = hashed(*((id, entry.status, entry.payload) for id, entry in given))
+        prefix = f"{OURS}resume:{digest[:16]}:"
 
         decisions = [each.decided for each in named if each.decided]
         first_decided = min((event.seq for event in decisions), default=self._state.seq)

@@ -20,12 +20,14 @@ from batonpass.core.errors import CommandRefused, ConversationBusy, StoreError
 from batonpass.core.log.commands import Command, TakeOver
 from batonpass.core.log.events import Event
 from batonpass.runtime.runner import config_of
-from batonpass.server.access import Access, checked_conversation
-from batonpass.server.bodies import invalid, read_object
+from batonpass.server.access import Access
+from batonpass.server.bodies import invalid, json_response, read_object
+from batonpass.server.detached import detached
+from batonpass.server.ids import checked_conversation
 from batonpass.server.inspector_api.refusals import DELETED, in_plain_words, objection
 from batonpass.server.inspector_api.seen import Seen, since
-from batonpass.server.routes import json_response, read_command
-from batonpass.server.turns import Turns, detached
+from batonpass.server.routes import read_command
+from batonpass.server.turns import Turns
 from batonpass.stores.catalog import catalog
 
 Watch = Callable[[Event], Awaitable[None]]

@@ -15,11 +15,11 @@ from batonpass.core.team.signature import return_hint
 from batonpass.core.text import is_name
 from batonpass.runtime.conversation import typed_data
 from batonpass.runtime.runner import Runner, config_of
-from batonpass.server.access import Access, checked_conversation
-from batonpass.server.bodies import invalid
+from batonpass.server.access import Access
+from batonpass.server.bodies import invalid, json_response
+from batonpass.server.ids import checked_conversation
 from batonpass.server.inspector_api.seen import Seen, since
 from batonpass.server.listing import cursor_of, in_full, place_of
-from batonpass.server.routes import json_response
 from batonpass.stores.catalog import STATUSES, Query, catalog
 from batonpass.stores.protocol import DamagedLog
 

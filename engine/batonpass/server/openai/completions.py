@@ -17,16 +17,17 @@ from batonpass.core.log.events import Event
 from batonpass.runtime.result import Result
 from batonpass.runtime.turn_context import logger
 from batonpass.server import sse
-from batonpass.server.access import Access, Caller, bearer, checked_conversation
-from batonpass.server.bodies import invalid, read_object
+from batonpass.server.access import Access, Caller, bearer
+from batonpass.server.bodies import invalid, json_response, read_object
+from batonpass.server.detached import detached
+from batonpass.server.ids import checked_conversation, hashed
 from batonpass.server.openai.answer import Answer
 from batonpass.server.openai.chat_request import ChatRequest, Said
 from batonpass.server.openai.histories import Histories
 from batonpass.server.openai.named import NamedConversations
 from batonpass.server.openai.repeats import play_once
-from batonpass.server.openai.thread import Client, Thread, hashed
-from batonpass.server.routes import json_response
-from batonpass.server.turns import Turns, detached
+from batonpass.server.openai.thread import Client, Thread
+from batonpass.server.turns import Turns
 
 NOT_A_MESSAGE = (
     "X-Task is set, so this is a front end's own prompt, and the team does not answer it. "

@@ -13,13 +13,14 @@ from itertools import accumulate
 
 from batonpass.core.log.events import Event
 from batonpass.runtime.runner import Runner
+from batonpass.server.ids import hashed
 from batonpass.server.openai.chat_request import Said
 from batonpass.server.openai.copies import Copies, Start, blocked_key
 from batonpass.server.openai.digest import digest
 from batonpass.server.openai.history_index import are_of_one_chat, endings, fingerprint, tells_more
 from batonpass.server.openai.named import Requests
 from batonpass.server.openai.takeovers import MAYBE_REGENERATED, UNREACHABLE, Takeovers
-from batonpass.server.openai.thread import Client, Thread, deleted, hashed, opening_for, opening_of
+from batonpass.server.openai.thread import Client, Thread, deleted, opening_for, opening_of
 from batonpass.stores.history_index import Mark, history_index
 from batonpass.stores.protocol import WAIT_SECONDS
 

@@ -10,8 +10,9 @@ from itertools import count
 from batonpass.core.log.events import Event, OpeningEvent
 from batonpass.runtime.runner import Runner, player_of
 from batonpass.runtime.users import NotTheirs
+from batonpass.server.ids import hashed
 from batonpass.server.openai.chat_request import Said
-from batonpass.server.openai.thread import Client, Thread, deleted, hashed
+from batonpass.server.openai.thread import Client, Thread, deleted
 from batonpass.stores.catalog import catalog
 
 

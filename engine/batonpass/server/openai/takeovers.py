@@ -11,7 +11,8 @@ from batonpass.core.errors import CommandRefused
 from batonpass.core.log.commands import TakeOver
 from batonpass.core.machine.decide import decide
 from batonpass.runtime.runner import Runner, config_of, player_of
-from batonpass.server.openai.thread import PREFIX, chat_of, hashed, opening_of
+from batonpass.server.ids import hashed
+from batonpass.server.openai.thread import PREFIX, chat_of, opening_of
 from batonpass.stores.catalog import Query, catalog
 from batonpass.stores.history_index import Mark, history_index
 from batonpass.stores.protocol import WAIT_SECONDS
@@ -48,7 +49,7 @@ class Takeovers:
 
     async def held_alike(self, opening: str, user: str | None, known: Iterable[str]) -> list[str]:
         """The conversations with that opening which a person holds, the newest first."""
-        if not hasattr(self._store, "catalog"):  # To look further would read every log.
+        if not hasattr(self._store, "_catalog"):  # To look further would read every log.
             return [id for id in known if await self.is_held(id)]
         rows = await self._catalog.find(Query(status="with_human", user=user))
         return [row.id for row in rows if opening_of(row.id) == opening and row.user == user]

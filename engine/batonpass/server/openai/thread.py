@@ -3,13 +3,12 @@
 Such an id has three parts: a hash of the chat's opening, the chat, and one branch of that chat.
 """
 
-import hashlib
 import secrets
 from dataclasses import dataclass
 
-from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 
+from batonpass.server.ids import hashed
 from batonpass.server.openai.chat_request import Said
 
 PREFIX = "v1-"
@@ -40,10 +39,6 @@ class Thread:
     message_id: str = ""
     is_repeat: bool = False
     """Whether the log already holds the turn of `message_id`."""
-
-
-def hashed(*parts: object) -> str:
-    return hashlib.sha256(to_json(parts)).hexdigest()
 
 
 def new_id(start: str) -> str:

@@ -130,12 +130,12 @@ class SQLStore:
         return self._others[hash(conversation) % len(self._others)]
 
     @property
-    def history_index(self) -> HistoryIndex:
+    def _history_index(self) -> HistoryIndex:
         """Where the server looks up chat histories."""
         return IndexInTable(self._worker)
 
     @property
-    def catalog(self) -> Catalog:
+    def _catalog(self) -> Catalog:
         """Where the runner looks up conversations."""
         return SQLCatalog(self._worker, self._long_reader)
 
