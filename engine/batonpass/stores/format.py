@@ -19,7 +19,8 @@ SAFE_DEPTH = 150
 
 def encode(event: Event) -> str:
     try:
-        line = f'{{"type":"{event.type}",{event.model_dump_json(exclude_defaults=True)[1:]}'
+        fields = event.__pydantic_serializer__.to_json(event, exclude_defaults=True).decode()
+        line = f'{{"type":"{event.type}",{fields[1:]}'
         if len(line) > 2 * SAFE_DEPTH and line.count("{") + line.count("[") > SAFE_DEPTH:
             decode(line)
     except ValueError as error:

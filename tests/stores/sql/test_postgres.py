@@ -46,6 +46,16 @@ def test_a_connection_lost_at_each_commit_loses_and_doubles_nothing(
     assert next(commits) > 30
 
 
+def test_a_connection_lost_while_the_tables_are_made_is_replaced(postgres_url, monkeypatch):
+    def lose(connection):
+        monkeypatch.undo()
+        connection.close()
+        raise psycopg.OperationalError("server closed the connection unexpectedly")
+
+    monkeypatch.setattr(Connection, "commit", lose)
+    assert anyio.run(PostgresStore(postgres_url).conversations) == []
+
+
 def test_a_server_that_stays_away_gives_a_typed_error_and_the_store_recovers(
     postgres, postgres_url, journal
 ):

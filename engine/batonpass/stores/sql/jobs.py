@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 from batonpass.stores.scheduling import Schedule
 
@@ -22,6 +22,9 @@ class Job(Generic[T]):
     """
 
     value: T
+    wake: Callable[[], object]
+    schedule: Schedule
+    """Calls `wake` in the caller's thread."""
 
     def __init__(
         self,
@@ -45,9 +48,6 @@ class Job(Generic[T]):
         """That of the latest attempt."""
         self.in_doubt = False
         """Whether an attempt that failed may have been committed all the same."""
-        self.wake: Callable[[], object] = lambda: None
-        self.schedule: Schedule = lambda wake: wake()
-        """Calls `wake` in the caller's thread."""
 
     def result(self) -> T:
         if self.error:
@@ -56,20 +56,17 @@ class Job(Generic[T]):
 
 
 class BulkWrite(Job[T]):
-    """A write that shares its statements: `work_on_all` gives a value for each of many items."""
+    """A write that shares its statements: `work` gives a value for each of many items."""
 
     def __init__(
         self,
-        work_on_all: Callable[[Any, list[P]], Sequence[T]],
+        work: Callable[[Any, list[P]], Sequence[T]],
         item: P,
         *,
         key: str,
         durable: bool = False,
     ) -> None:
-        super().__init__(
-            lambda db: work_on_all(db, [item])[0], key=key, writes=True, durable=durable
-        )
-        self.work_on_all = work_on_all
+        super().__init__(cast(Any, work), key=key, writes=True, durable=durable)
         self.item = item
 
 
@@ -77,12 +74,12 @@ def run_all(db: object, jobs: list[Job[Any]]) -> None:
     """Do the jobs' work on a connection, and set their values."""
     bulks: dict[Callable[..., Any], list[BulkWrite[Any]]] = {}
     for job in jobs:
-        if isinstance(job, BulkWrite) and len(jobs) > 1:
-            bulks.setdefault(job.work_on_all, []).append(job)
+        if isinstance(job, BulkWrite):
+            bulks.setdefault(job.work, []).append(job)
         else:
             job.value = job.work(db)
-    for work_on_all, bulk in bulks.items():
-        for job, value in zip(bulk, work_on_all(db, [job.item for job in bulk]), strict=True):
+    for work, bulk in bulks.items():
+        for job, value in zip(bulk, work(db, [job.item for job in bulk]), strict=True):
             job.value = value
 
 

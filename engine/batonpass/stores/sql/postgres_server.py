@@ -74,7 +74,7 @@ class PostgresServer:
             "client_encoding": "UTF8",
             "autocommit": True,
         }
-        self._prepared = False
+        self._reached = self._prepared = False
         self._pool = Pool(self._settings, size)
 
     def perform(self, jobs: list[Job[Any]]) -> None:
@@ -83,6 +83,7 @@ class PostgresServer:
                 raise NoAnswer
             if not self._prepared:
                 with connect(self._settings, self._hang_up_time(jobs)) as connection:
+                    self._reached = True
                     self._prepare(connection, jobs)
                 self._prepared = True
             with self._pool.lend(self._hang_up_time(jobs)) as connection:
@@ -96,7 +97,7 @@ class PostgresServer:
         raise problem  # Outside the block, so that it carries no error that quotes a row.
 
     def close(self) -> None:
-        self._prepared = False
+        self._reached = self._prepared = False
         self._pool.close_idle()
 
     def _write(self, connection: Connection, jobs: list[Job[Any]]) -> None:
@@ -152,7 +153,7 @@ class PostgresServer:
         problem = f"PostgreSQL at {self._address} {problem}."
         if isinstance(error, NoAnswer):
             return Unavailable(problem)
-        # At first use, the likely cause is a wrong URL, which no wait will mend.
-        if self._prepared and isinstance(error, PASSING) and not isinstance(error, errors.DiskFull):
+        # Until the server has been reached, the likely cause is a wrong URL, which no wait mends.
+        if self._reached and isinstance(error, PASSING) and not isinstance(error, errors.DiskFull):
             return TryAgain(problem)
         return StoreError(problem)

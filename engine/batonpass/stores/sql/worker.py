@@ -6,6 +6,7 @@ cancelled task's work may never start, where a lease must be given up whatever h
 
 import atexit
 import math
+import operator
 import os
 import threading
 import time
@@ -15,10 +16,8 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-import anyio
-
 from batonpass.core.errors import StoreError
-from batonpass.stores.scheduling import Schedule, scheduler
+from batonpass.stores.scheduling import Schedule, Scheduler, scheduler
 from batonpass.stores.sql.jobs import Database, Job, TryAgain, Unavailable
 
 T = TypeVar("T")
@@ -44,17 +43,17 @@ class Worker:
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
 
-    async def run(self, job: Job[T], schedule: Schedule | None = None) -> T:
+    async def run(self, job: Job[T], schedule: Scheduler | None = None) -> T:
         """Cancelling this stops the wait, not the job."""
-        done = anyio.Event()
-        job.wake, job.schedule = done.set, schedule or scheduler()
+        job.schedule = schedule = schedule or scheduler()
+        job.wake, done = schedule.signal()
         self._submit(job)
-        await done.wait()
+        await done
         return job.result()
 
     def run_blocking(self, job: Job[T]) -> T:
         done = threading.Event()
-        job.wake = done.set
+        job.wake, job.schedule = done.set, operator.call
         self._submit(job)
         done.wait()
         return job.result()
