@@ -16,6 +16,7 @@ from typing import NamedTuple
 from script import ANSWER, Open, Script, Turn
 
 WINDOW_SECONDS = 0.2  # of CPU: long enough to hold its share of garbage collection
+CROWD_WINDOW_SECONDS = 1  # about what the peers need for one crowd
 WARM_UP_TURNS = 10
 LONG_HISTORY = 100  # turns
 LONG_SET_UP_SECONDS = 2
@@ -66,7 +67,8 @@ class Bench:
     async def window(self) -> dict[str, float]:
         """Milliseconds of CPU and of wall time a turn."""
         cpu, wall, count = 0.0, 0.0, 0
-        while not count or (cpu < WINDOW_SECONDS and not self.long):
+        least = CROWD_WINDOW_SECONDS if self.work.at_once > 1 else WINDOW_SECONDS
+        while not count or (cpu < least and not self.long):
             turns = self.long * TURNS_ON_LONG_HISTORY
             turns = turns or await self.conversations(max(self.work.at_once, 10))
             cpu_before, wall_before = time.process_time(), time.perf_counter()
