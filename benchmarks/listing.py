@@ -47,9 +47,9 @@ async def fill(store, logs, start: int, stop: int) -> None:
 
 
 async def page_ms(runner: bp.Runner, name: str) -> float:
-    """The least wall time of 200, which includes the database's own."""
-    times = []
-    for _ in range(200):
+    """The least wall time, with the database's own, over long enough to outlast any noise."""
+    times, end = [], time.perf_counter() + 3
+    while time.perf_counter() < end:
         start = time.perf_counter()
         assert len(await runner.conversations(**{name: QUERIES[name]})) == 50
         times.append(time.perf_counter() - start)
