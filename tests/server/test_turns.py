@@ -4,10 +4,11 @@ import anyio
 import httpx2
 import pytest
 
-from batonpass import Send
+from batonpass import MemoryStore, Send
 from batonpass.server import create_app
 from batonpass.server.detached import detached
 from batonpass.server.turns import Turns
+from tests.support.operating import Plain, Shop, crash
 
 
 @pytest.fixture(params=["asyncio", "trio"])
@@ -49,3 +50,24 @@ def test_a_turn_outlasts_a_server_that_cancels_the_requests_task(desk):
         return await desk.runner.state("c")
 
     assert asyncio.run(main()).status == "replied"
+
+
+@pytest.mark.anyio
+async def test_a_server_goes_on_sweeping_after_its_store_has_raised(monkeypatch):
+    shop = Shop(Plain(MemoryStore()))
+    await crash(shop.runner, "pay", "c")
+    store, turns = shop.runner.store, Turns(shop.runner)
+    listing = store.conversations
+
+    async def fail_once():
+        store.conversations = listing
+        raise ConnectionError
+
+    store.conversations = fail_once
+    monkeypatch.setattr("batonpass.server.turns.SWEEP_SECONDS", 0.01)
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(turns.sweep)
+        while not shop.ran:
+            await anyio.sleep(0.01)
+        await turns.stop(may_wait=lambda: True)
+    assert (await shop.runner.state("c")).status == "replied"

@@ -6,7 +6,6 @@ from functools import partial
 import anyio
 from starlette.exceptions import HTTPException
 
-from batonpass.core.errors import StoreError
 from batonpass.core.log.commands import Command
 from batonpass.core.log.events import Event
 from batonpass.core.machine.streaming import plain_speakers
@@ -98,7 +97,7 @@ class Turns:
                             scope = anyio.CancelScope()
                             self._playing.add(scope.cancel)
                             tasks.start_soon(recover, row, scope)
-                except StoreError as error:
+                except Exception as error:  # Whatever a store raises, the sweeps must go on.
                     logger.error("The sweep failed, and will be tried again: %s", error)
                 await anyio.sleep(SWEEP_SECONDS)
 
