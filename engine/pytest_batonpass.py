@@ -70,6 +70,6 @@ def _assert_proved(runner: Any, rules: Any = (), **options: Any) -> Report:
 
     report = check(runner, rules, **options)
     if not report.ok or not (report.rules or options.get("must_reach") or report.stays_possible):
-        found = report.counterexample
+        found = report.counterexample or next(iter(report.dead_ends.values()), None)
         raise AssertionError(f"{report}\n\n{found.test()}" if found else str(report))
     return report

@@ -29,6 +29,12 @@ def test_proofs(assert_proved):
     from batonpass_patterns import Handoff
     assert assert_proved(Agent("a"), [only_replies("a")]).states
     assert_proved(Handoff(Agent("a"), [Agent("b")]), [only_replies("a")])
+
+def test_dead_end(assert_proved):
+    from batonpass import Agent
+    from batonpass_patterns import Handoff
+    team = Handoff(Agent("a"), [Agent("b"), Agent("c")], edges={"a": ["b", "c"]})
+    assert_proved(team, stays_possible=["c"])
 """
 
 
@@ -41,12 +47,13 @@ def test_fixtures_cost_nothing_until_used_and_fail_in_words(tmp_path):
         capture_output=True,
         encoding="utf-8",
     )
-    assert "2 failed, 2 passed, 1 error" in ran.stdout
+    assert "3 failed, 2 passed, 1 error" in ran.stdout
     for words in (
         "expected: a → user",
         "got: a → b → user",
         "left over: 1 for 'a'",
         "2. a hands over to b.",
         "def test_only_replies_a(runner, rules):",
+        "def test_stays_possible_c(runner, rules):",
     ):
         assert words in ran.stdout
