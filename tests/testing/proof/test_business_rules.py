@@ -153,7 +153,8 @@ def test_agent_that_a_rule_cuts_off_is_a_dead_end():
 
 def test_verdict_says_that_tests_are_assumed_able_to_pass():
     report = check(runner(PENDING), stays_possible="refund")
-    assert report.ok and f"Assumed able to let a call pass:\n  {PENDING.name}" in str(report)
+    assumption = "This assumes that some call can satisfy each of these rules:"
+    assert report.ok and f"{assumption}\n  {PENDING.name}" in str(report)
 
 
 def test_verdict_says_that_two_tools_are_assumed_to_agree_on_a_value():

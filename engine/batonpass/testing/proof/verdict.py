@@ -27,7 +27,7 @@ class Report:
         stays_possible: The names that were to stay possible.
         dead_ends: For each of those that does not, the shortest way to a state from which it
             cannot be reached. A tool that `before_reply` can leave owed for ever is here too.
-        assumed: The enforced rules that were taken to be able to let a call pass.
+        assumed: The enforced rules that the search assumed some call can satisfy.
         steps: The team's steps. What happens inside one is not proved.
     """
 
@@ -80,7 +80,8 @@ class Report:
             f"{rule} may hold only because it names what is unreachable." for rule in self.vacuous
         )
         if self.assumed and self.exhaustive:
-            parts += ["Assumed able to let a call pass:", *(f"  {r}" for r in self.assumed)]
+            parts.append("This assumes that some call can satisfy each of these rules:")
+            parts += (f"  {rule}" for rule in self.assumed)
         if self.steps and self.exhaustive:
             parts.append(f"The inside of a step is not proved: {listed(self.steps)}.")
         return "\n".join(parts)
