@@ -195,7 +195,7 @@ def type_of(annotation: object) -> str:
             text = re.sub(r"\b\w+\.(?=[A-Z])", "", text)
         elif isinstance(thing, griffe.Attribute) and str(thing.annotation) == "TypeAlias":
             text = re.sub(rf"\b{thing.name}\b", type_of(thing.value), text)
-    return text
+    return re.sub(r"Literal\[Literal\[(.*?)\]", r"Literal[\1", text)
 
 
 def parts(module: str) -> list[Entry]:

@@ -83,6 +83,10 @@ def test_every_public_name_argument_and_field_is_described(module):
     assert [name for entry in entries for name in api_reference.undocumented(entry)] == []
 
 
+def test_the_api_reference_shows_a_choice_of_values_as_one_list():
+    assert "'cancelled', 'failed', 'running', 'crashed'" in api_reference.page("batonpass")
+
+
 def test_the_api_reference_has_every_pinned_name():
     entries = {
         f"{module}.{entry.name}": entry
