@@ -1,5 +1,6 @@
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -34,6 +35,21 @@ def test_every_example_runs(page, tmp_path):
     if page.name == "intent.md" and "huggingface_hub" in done.stderr:
         pytest.skip("the embedding model cannot be downloaded")
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("topic", ["cli", "compare", "diagrams", "proofs", "writing-a-pattern"])
+def test_the_references_commands_run_on_the_support_desk(topic, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "examples/support_desk", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    monkeypatch.chdir(tmp_path)
+    page = ROOT / f"docs/reference/{topic}.md"
+    scripts = [source for source in blocks(page, "sh") if "API_KEY" not in source]
+    sessions = [source for source in blocks(page, "console") if "batonpass chat" not in source]
+    assert scripts or sessions
+    for script in scripts:
+        subprocess.run(["sh", "-ec", script], env=pages.environment(), check=True)
+    for session in sessions:
+        pages.run_console(session)
 
 
 def test_a_console_block_that_shows_the_wrong_output_fails():

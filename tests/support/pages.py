@@ -24,9 +24,13 @@ def teaches(page):
     return page.name == "tutorial.md" or page.parent.name == "guides"
 
 
-def run_console(block):
+def environment():
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    env = os.environ | {"PATH": path, "PYTHONUNBUFFERED": "1", "COLUMNS": "200"}
+    return os.environ | {"PATH": path, "PYTHONUNBUFFERED": "1", "COLUMNS": "200"}
+
+
+def run_console(block):
+    env = environment()
     for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.MULTILINE):
         printed = subprocess.run(
             command, shell=True, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
