@@ -5,6 +5,7 @@ It is asked once with the answer and once with `Sealed`, which holds nothing and
 it runs the very same instructions both times, then it would do so for any answer.
 """
 
+import gc
 import sys
 from collections.abc import Callable
 from types import CodeType, FrameType
@@ -56,7 +57,7 @@ class OutcomeWithNoOutput(Outcome):
 
 def is_blind(seeing: Callable[[], object], blind: Callable[[], object]) -> bool:
     """Whether two runs of a user's code take the same path, and the blind one touches nothing."""
-    # The collector may run a finalizer in the middle of either, so one mismatch is not final.
+    # The first run may fill a cache that the second finds full, so one mismatch is not final.
     for _ in range(2):
         path, raised = _path_of(blind)
         if any(not isinstance(error, HARMLESS) for error in raised):
@@ -99,6 +100,8 @@ def _path_of(work: Callable[[], object]) -> tuple[Path, list[BaseException]]:
 
     here, before = sys._getframe(), sys.gettrace()
     here.f_trace_opcodes = True  # Python 3.12 reports instructions only if some frame has asked.
+    was_collecting = gc.isenabled()
+    gc.disable()  # A finalizer that ran in the middle would pass for a part of `work`.
     sys.settrace(enter)
     try:
         work()
@@ -106,4 +109,6 @@ def _path_of(work: Callable[[], object]) -> tuple[Path, list[BaseException]]:
         raised.append(error)
     finally:
         sys.settrace(before)
+        if was_collecting:
+            gc.enable()
     return path, raised
