@@ -16,8 +16,11 @@ class Litter:
 
 
 def test_a_finalizer_of_other_code_is_not_taken_for_a_patterns_own_work():
+    gc.collect()  # So that the litter is still young when the pattern lets go of it.
+    litter = [Litter()]
+
     def pattern():
-        Litter()
+        litter.clear()
         # One instruction makes them all, so the collector runs here and not inside the tracer.
         return list(map(set, [()] * 2 * gc.get_threshold()[0]))
 
