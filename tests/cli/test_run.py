@@ -1,6 +1,7 @@
 import os
 import re
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -142,6 +143,40 @@ def test_a_conversation_that_will_be_forgotten_is_said_to_be(batonpass):
 )
 def test_a_muddled_command_is_refused(batonpass, arguments, expected):
     assert expected in batonpass("run", write_team(ECHO), *arguments).error
+
+
+def test_a_thread_that_has_finished_its_work_is_not_waited_for(batonpass):
+    source = """
+        import anyio
+        from batonpass.testing import ScriptedModel
+        async def work():
+            return await anyio.to_thread.run_sync(str, "done")
+        team = Agent("a", model=ScriptedModel({"a": [call("work"), "Ok."]}), tools=[work])
+    """
+    ran = batonpass("run", write_team(source), "hi")
+    assert (ran.out, ran.err) == ("Ok.\n", "a → user [replied; owner: a]\n")
+
+
+def test_an_async_tools_thread_is_waited_for_after_ctrl_c(batonpass):
+    source = """
+        import sys, anyio
+        def pay():
+            print("paying", flush=True)
+            sys.stdin.readline()
+            open("paid", "w").close()
+        async def work():
+            await anyio.to_thread.run_sync(pay, abandon_on_cancel=True)
+        team = Agent("a", model=FunctionModel(lambda request: call("work")), tools=[work])
+    """
+    with spawn("run", write_team(source), "hi", "--json") as child:
+        try:
+            assert child.stderr.readline() == "paying\n"
+            child.send_signal(signal.SIGINT)
+            assert "Waiting for a tool" in child.stderr.readline()
+            child.communicate("\n")
+        finally:
+            child.kill()
+    assert Path("paid").exists()
 
 
 def test_ctrl_c_closes_the_turn_and_a_second_does_not_wait_for_the_tool(batonpass):

@@ -105,9 +105,14 @@ def playing(runner: Runner, *, verbose: bool) -> Iterator[Player]:
 
 
 def _work_in_threads() -> set[object]:
-    """The sync tools that are running, and the threads that async tools got from anyio."""
-    borrowed = (thread for thread in threading.enumerate() if thread.name.startswith("AnyIO"))
-    return {*unfinished_jobs(), *borrowed}
+    """The sync tools that are running, and the threads that work for async tools."""
+    return {*unfinished_jobs(), *filter(_works_for_anyio, threading.enumerate())}
+
+
+def _works_for_anyio(thread: threading.Thread) -> bool:
+    """An idle thread may outlive its event loop, and only its private queue tells the two apart."""
+    jobs = getattr(thread, "queue", None)
+    return thread.name.startswith("AnyIO") and jobs is not None and jobs.unfinished_tasks > 0
 
 
 def _wait_for_tools(earlier_work: set[object]) -> None:

@@ -1,7 +1,7 @@
 """Runs sync tools in threads, under a limit that belongs to one runner.
 
-On asyncio, `anyio.to_thread` does not fit: Python waits for its threads at exit, so one hung tool
-would keep a script from ending. Trio's threads are daemons already.
+On asyncio, `anyio.to_thread` does not fit: in some versions Python waits for its threads at exit,
+so one hung tool would keep a script from ending. Trio's threads are daemons already.
 """
 
 import asyncio

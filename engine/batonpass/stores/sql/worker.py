@@ -1,7 +1,7 @@
 """A thread that does a database's blocking work, in order, for any number of event loops.
 
-`anyio.to_thread` does not fit: its threads end with their event loop, it keeps no order, and a
-cancelled task's work may never start, where a lease must be given up whatever happens.
+`anyio.to_thread` does not fit: it keeps no order, and a cancelled task's work may never start,
+where a lease must be given up whatever happens.
 """
 
 import atexit
