@@ -1,5 +1,4 @@
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -7,15 +6,22 @@ import tomllib
 from pathlib import Path
 
 import pytest
-import typer
 
-from batonpass.cli import build_app
 from scripts import api_reference, build_docs
-from tests.support import pages
+from tests.support import pages, temporal
+from tests.support.postgres import postgres  # noqa: F401
 
 ROOT = Path(__file__).parent.parent
 MANUAL = sorted(ROOT.glob("docs/**/*.md"))
 PAGES = sorted([*ROOT.glob("*.md"), *MANUAL, *ROOT.glob("examples/*/*.md")])
+# What a page takes for granted that its reader has run.
+ALREADY_DONE = {
+    "openai-endpoint.md": "batonpass serve team.py",
+    "upgrade-a-store.md": """
+batonpass run team.py Hello --db desk.db
+batonpass run team.py Hello --db "$DATABASE_URL"
+""",
+}
 
 
 def name(page):
@@ -27,46 +33,47 @@ def blocks(page, *languages):
     return [source for language, source in found if language in languages]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=name)
-def test_every_example_runs(page, tmp_path):
-    done = subprocess.run(
-        [sys.executable, pages.__file__, page], cwd=tmp_path, capture_output=True, text=True
-    )
+def run_page(page, folder, first_commands=""):
+    command = [sys.executable, "-m", pages.__name__, page, folder, first_commands]
+    return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python", "sh", "console")], ids=name
+)
+def test_every_example_runs(page, tmp_path, request, monkeypatch):
+    commands = "".join(blocks(page, "sh", "console"))
+    # A page that names a team file and writes none is about the support desk.
+    if commands and "# team.py" not in page.read_text():
+        shutil.copytree(ROOT / "examples/support_desk", tmp_path, dirs_exist_ok=True)
+    if "examples/" in commands:
+        (tmp_path / "examples").symlink_to(ROOT / "examples")
+    if "$DATABASE_URL" in commands:
+        monkeypatch.setenv("DATABASE_URL", request.getfixturevalue("postgres").fresh_database())
+    if "temporal server" in commands:
+        temporal.program()
+
+    done = run_page(page, tmp_path, ALREADY_DONE.get(page.name, ""))
+
     if page.name == "intent.md" and "huggingface_hub" in done.stderr:
         pytest.skip("the embedding model cannot be downloaded")
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("topic", ["cli", "compare", "diagrams", "proofs", "writing-a-pattern"])
-def test_the_references_commands_run_on_the_support_desk(topic, tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "examples/support_desk", tmp_path, dirs_exist_ok=True)
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    monkeypatch.chdir(tmp_path)
-    page = ROOT / f"docs/reference/{topic}.md"
-    scripts = [source for source in blocks(page, "sh") if "API_KEY" not in source]
-    sessions = [source for source in blocks(page, "console") if "batonpass chat" not in source]
-    assert scripts or sessions
-    for script in scripts:
-        subprocess.run(["sh", "-ec", script], env=pages.environment(), check=True)
-    for session in sessions:
-        pages.run_console(session)
+@pytest.mark.parametrize(
+    ("language", "command"),
+    [
+        ("console", "$ echo one two three\none three"),
+        ("sh", "batonpass new desk --no-such-option"),
+        ("sh", "batonpass serve no_such_team.py"),
+        ("sh", "curl http://127.0.0.1:8000/v1/models"),
+    ],
+)
+def test_a_wrong_command_fails_its_page(language, command, tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(f"```{language}\n{command}\n```")
 
-
-def test_a_console_block_that_shows_the_wrong_output_fails():
-    pages.run_console("$ echo one two three\none ... three\n")
-    with pytest.raises(AssertionError):
-        pages.run_console("$ echo one two three\none three\n")
-
-
-def test_every_command_line_has_only_real_commands_and_options():
-    """This covers those that cannot run here, since they need a key or never end."""
-    commands = typer.main.get_command(build_app()).commands
-    shell = "\n".join(source for page in PAGES for source in blocks(page, "sh", "console"))
-    lines = re.findall(r"^(?:\$ )?batonpass (\w.*)", shell.replace("\\\n", " "), re.MULTILINE)
-    assert len(lines) > 20
-    for command, *words in (shlex.split(line, comments=True) for line in lines):
-        known = {name for p in commands[command].params for name in p.opts + p.secondary_opts}
-        assert {word for word in words if word.startswith("--")} <= known, [command, *words]
+    assert "AssertionError: $ " in run_page(page, tmp_path).stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)
@@ -83,7 +90,8 @@ def test_every_link_leads_somewhere(page):
 
 
 def test_the_tutorial_and_the_guides_stay_short():
-    assert sum(len(page.read_text().split()) for page in filter(pages.teaches, MANUAL)) < 15_000
+    teaching = [ROOT / "docs/tutorial.md", *ROOT.glob("docs/guides/*.md")]
+    assert sum(len(page.read_text().split()) for page in teaching) < 15_000
 
 
 def test_every_page_is_in_the_navigation():

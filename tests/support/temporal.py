@@ -18,17 +18,22 @@ def free_port():
         return probe.getsockname()[1]
 
 
-@contextmanager
-def dev_server(folder, settings=()):
-    """Yields the server's address. `settings` are its dynamic configuration, as `key=value`."""
-    program = shutil.which("temporal") or shutil.which("temporal", path=CACHE / "bin")
-    if program is None:
+def program():
+    """The path of `temporal`. Without one, this skips the test."""
+    found = shutil.which("temporal") or shutil.which("temporal", path=CACHE / "bin")
+    if found is None:
         pytest.skip(
             "the `temporal` program is neither on PATH nor in .cache/temporal/bin. Install it: "
             "micromamba create -p .cache/temporal -c conda-forge temporalio-cli"
         )
+    return found
+
+
+@contextmanager
+def dev_server(folder, settings=()):
+    """Yields the server's address. `settings` are its dynamic configuration, as `key=value`."""
     port, log = free_port(), folder / "temporal.log"
-    command = [program, "server", "start-dev", "--headless", "--ip=127.0.0.1", f"--port={port}"]
+    command = [program(), "server", "start-dev", "--headless", "--ip=127.0.0.1", f"--port={port}"]
     command += [f"--dynamic-config-value={setting}" for setting in settings]
     environment = os.environ | {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}
     with log.open("w") as output:
