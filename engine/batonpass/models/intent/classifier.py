@@ -47,7 +47,7 @@ class Classifier:
         # `eigh` reads only the lower triangle. Rows go in batches of about 256 tokens.
         matches = np.zeros((len(texts), len(texts)), dtype=np.float32)
         for rows in np.array_split(np.arange(len(texts)), 1 + len(self._tokens) // 256):
-            start, stop = rows[0], rows[-1] + 1
+            start, stop = int(rows[0]), int(rows[-1]) + 1
             with _one_thread():
                 matches[start:stop, :stop] = self._matches(texts[start:stop], stop)
 
