@@ -12,6 +12,7 @@ import pytest
 from batonpass import Agent, FunctionModel, Runner, SQLiteStore, StoreError, UserMessage
 from batonpass.core.log.events import ModelCalled, TurnEnded
 from batonpass.stores.sql import tables
+from batonpass.stores.sql.lease_renewer import LeaseRenewer
 from batonpass.stores.sql.store import LEASE_SECONDS
 
 
@@ -106,6 +107,33 @@ def test_a_dropped_store_ends_its_threads(open_store):
     for thread in started:
         thread.join(30)
     assert started and not any(thread.is_alive() for thread in started)
+
+
+@pytest.mark.parametrize("ending", ["closed", "dropped"])
+def test_a_renewal_that_is_late_leaves_no_thread_behind(open_store, monkeypatch, ending):
+    renewing, go_on = threading.Event(), threading.Event()
+    monkeypatch.setattr(LeaseRenewer, "_renew", lambda *_: (renewing.set(), go_on.wait(30)))
+    before = set(threading.enumerate())
+
+    def wait_for(name):
+        threads = [t for t in set(threading.enumerate()) - before if t.name == name]
+        for thread in threads:
+            thread.join(30)
+        assert not any(thread.is_alive() for thread in threads)
+
+    runner = runner_of(open_store(), lambda request: str(renewing.wait(30)))
+    assert runner.run_sync("Hello.").reply == "True"
+    if ending == "closed":
+        anyio.run(runner.store.aclose)
+    else:
+        del runner
+        gc.collect()
+    wait_for("batonpass store")
+
+    go_on.set()
+
+    wait_for("batonpass leases")
+    wait_for("batonpass store")
 
 
 def test_nul_is_kept_and_a_lone_surrogate_never_reaches_the_database(open_store):

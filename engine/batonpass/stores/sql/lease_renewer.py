@@ -31,9 +31,11 @@ class LeaseRenewer:
         self._kept: dict[str, _Kept] = {}
         self._lock = threading.Lock()
         self._running = False
+        self._stopping = False
 
     def keep(self, ticket: str, on_cancel: Callable[[], object]) -> None:
         with self._lock:
+            self._stopping = False
             if not self._running:
                 threading.Thread(target=self._watch, name="batonpass leases", daemon=True).start()
                 self._running = True
@@ -50,6 +52,10 @@ class LeaseRenewer:
                 kept.on_cancel()
                 kept.on_cancel = None
 
+    def stop_worker_when_done(self) -> None:
+        """A round that has begun may start the worker again after the store has stopped it."""
+        self._stopping = True
+
     def _watch(self) -> None:
         while True:
             time.sleep(min(LOOK_SECONDS, self._period))
@@ -57,6 +63,8 @@ class LeaseRenewer:
                 kept = self._kept.copy()
                 if not kept:
                     self._running = False
+                    if self._stopping:
+                        self._worker.stop()
                     return
             # This thread must outlive any failure. A lasting one shows at the next append.
             with suppress(Exception):

@@ -1,6 +1,7 @@
 """The Store protocol on a SQL database. SQLite and PostgreSQL differ only in how jobs are run."""
 
 import os
+import threading
 import weakref
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -119,8 +120,7 @@ class SQLStore:
         self._writer, *rest = others[1:] or others
         self._others = rest or [self._writer]
         self._queue = WriterQueue()
-        for worker in self._workers:
-            weakref.finalize(self, worker.stop)
+        weakref.finalize(self, _stop, self._renewer, self._workers)
 
     def _worker(self, conversation: str) -> Worker:
         """The worker for other work. It comes after any write that was not waited for."""
@@ -198,9 +198,14 @@ class SQLStore:
     async def aclose(self) -> None:
         """Close the connections and end the threads. Using the store again reopens them."""
         deadline = anyio.current_time() + min(self._timeout, RELEASE_SECONDS)
-        for thread in [worker.stop() for worker in self._workers]:
-            if thread:
-                await anyio.to_thread.run_sync(thread.join, deadline - anyio.current_time())
+        for thread in _stop(self._renewer, self._workers):
+            await anyio.to_thread.run_sync(thread.join, deadline - anyio.current_time())
+
+
+def _stop(renewer: LeaseRenewer, workers: list[Worker]) -> list[threading.Thread]:
+    """Returns the threads that will end. This takes no lock, so a finalizer may call it."""
+    renewer.stop_worker_when_done()
+    return [thread for worker in workers if (thread := worker.stop())]
 
 
 _stores: weakref.WeakSet[SQLStore] = weakref.WeakSet()
