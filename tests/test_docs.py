@@ -43,7 +43,7 @@ def run_page(page, folder, first_commands=""):
 )
 def test_every_example_runs(page, tmp_path, request, monkeypatch):
     commands = "".join(blocks(page, "sh", "console"))
-    # A page that names a team file and writes none is about the support desk.
+    # Unless a page writes a team of its own, its commands are about the support desk.
     if commands and "# team.py" not in page.read_text():
         shutil.copytree(ROOT / "examples/support_desk", tmp_path, dirs_exist_ok=True)
     if "examples/" in commands:

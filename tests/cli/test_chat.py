@@ -2,6 +2,7 @@ import re
 import signal
 
 from tests.support.command_line import DESK, spawn, write_team
+from tests.support.processes import killed_afterwards
 
 LARGE = "Refund order 1044, I am home@example.com\n"
 ECHO = 'team = Agent("echo", model=FunctionModel(lambda request: request.user_text))'
@@ -100,14 +101,11 @@ def test_text_streams_and_ctrl_c_cancels_only_the_turn(batonpass):
                 await anyio.sleep_forever()
         team = Agent("a", model=Endless())
     """
-    with spawn("chat", write_team(source)) as child:
-        try:
-            print("start", file=child.stdin, flush=True)
-            assert "a: so far\n" in iter(child.stdout.readline, "")
-            child.send_signal(signal.SIGINT)
-            out, err = child.communicate("again\n")
-        finally:
-            child.kill()
+    with killed_afterwards(spawn("chat", write_team(source))) as child:
+        print("start", file=child.stdin, flush=True)
+        assert "a: so far\n" in iter(child.stdout.readline, "")
+        child.send_signal(signal.SIGINT)
+        out, err = child.communicate("again\n")
     assert (child.returncode, err) == (0, "")
     assert in_order(out, "Cancelled.", "a: You began with start.")
 

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.command_line import DESK, spawn, write_team
 from tests.support.endpoint import Endpoint, Raw
+from tests.support.processes import killed_afterwards
 
 ECHO = 'team = Agent("echo", model=FunctionModel(lambda request: request.user_text))'
 STORED = ("--db", "desk.db", "--conversation", "c1")
@@ -168,14 +169,11 @@ def test_an_async_tools_thread_is_waited_for_after_ctrl_c(batonpass):
             await anyio.to_thread.run_sync(pay, abandon_on_cancel=True)
         team = Agent("a", model=FunctionModel(lambda request: call("work")), tools=[work])
     """
-    with spawn("run", write_team(source), "hi", "--json") as child:
-        try:
-            assert child.stderr.readline() == "paying\n"
-            child.send_signal(signal.SIGINT)
-            assert "Waiting for a tool" in child.stderr.readline()
-            child.communicate("\n")
-        finally:
-            child.kill()
+    with killed_afterwards(spawn("run", write_team(source), "hi", "--json")) as child:
+        assert child.stderr.readline() == "paying\n"
+        child.send_signal(signal.SIGINT)
+        assert "Waiting for a tool" in child.stderr.readline()
+        child.communicate("\n")
     assert Path("paid").exists()
 
 
@@ -187,14 +185,11 @@ def test_ctrl_c_closes_the_turn_and_a_second_does_not_wait_for_the_tool(batonpas
             threading.Event().wait()
         team = Agent("a", model=FunctionModel(lambda request: call("wait")), tools=[wait])
     """
-    with spawn("run", write_team(source), "hi", "--json") as child:
-        try:
-            assert child.stderr.readline() == "waiting\n"
-            child.send_signal(signal.SIGINT)
-            assert "Waiting for a tool" in child.stderr.readline()
-            child.send_signal(signal.SIGINT)
-            out, err = child.communicate()
-        finally:
-            child.kill()
+    with killed_afterwards(spawn("run", write_team(source), "hi", "--json")) as child:
+        assert child.stderr.readline() == "waiting\n"
+        child.send_signal(signal.SIGINT)
+        assert "Waiting for a tool" in child.stderr.readline()
+        child.send_signal(signal.SIGINT)
+        out, err = child.communicate()
     assert (child.returncode, err) == (130, "")
     assert '"status":"cancelled"' in out.splitlines()[-1]

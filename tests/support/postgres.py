@@ -10,7 +10,6 @@ import os
 import pwd
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 import time
@@ -18,6 +17,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
+
+from tests.support.processes import free_port, killed_afterwards
 
 PASSWORD = "only-for-these-tests"
 PGBOUNCER = """
@@ -54,8 +55,7 @@ class Postgres:
             nobody = pwd.getpwnam("nobody")
             os.chown(folder, nobody.pw_uid, nobody.pw_gid)
             self._options |= {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = free_port()
         self.url = f"postgresql://tester:{PASSWORD}@127.0.0.1:{self.port}/postgres"
         (self._folder / "password").write_text(PASSWORD)
         (self._folder / "password").chmod(0o644)
@@ -114,8 +114,7 @@ class Postgres:
         if not program:
             pytest.skip("PgBouncer is not installed (on Debian: apt-get install pgbouncer)")
         database = self.fresh_database().rpartition("/")[2]
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+        port = free_port()
         files = {
             "users": f'"tester" "{PASSWORD}"\n',
             "pgbouncer.ini": PGBOUNCER.format(server_port=self.port, port=port),
@@ -126,12 +125,9 @@ class Postgres:
         url = f"postgresql://tester:{PASSWORD}@127.0.0.1:{port}/{database}"
         with (self._folder / "log").open("a") as log:
             process = subprocess.Popen([program, "pgbouncer.ini"], stderr=log, **self._options)
-        try:
+        with killed_afterwards(process):
             self._wait_for(process, url)
             yield url
-        finally:
-            process.kill()
-            process.wait()
 
     def execute(self, sql, url=None):
         with self._psycopg.connect(url or self.url, autocommit=True) as connection:

@@ -2,20 +2,14 @@
 
 import os
 import shutil
-import socket
-import subprocess
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
+from tests.support.processes import free_port, running_server
+
 CACHE = Path(__file__).parents[2] / ".cache" / "temporal"
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 def program():
@@ -36,15 +30,6 @@ def dev_server(folder, settings=()):
     command = [program(), "server", "start-dev", "--headless", "--ip=127.0.0.1", f"--port={port}"]
     command += [f"--dynamic-config-value={setting}" for setting in settings]
     environment = os.environ | {"TEMPORAL_VERSION_CHECK_DISABLED": "1"}
-    with log.open("w") as output:
-        server = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
-    try:
-        deadline = time.monotonic() + 120
-        # It prints its address once it is ready.
-        while "Server:" not in log.read_text():
-            assert server.poll() is None and time.monotonic() < deadline, log.read_text()
-            time.sleep(0.05)
+    # It prints its address once it is ready.
+    with running_server(command, log, "Server:", env=environment):
         yield f"127.0.0.1:{port}"
-    finally:
-        server.kill()
-        server.wait()

@@ -11,13 +11,13 @@ import secrets
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
 from batonpass import say
 from tests.support import temporal
 from tests.support.endpoint import Endpoint
+from tests.support.processes import free_port, running_server
 
 # These install or download something, or are a test suite or a benchmark themselves.
 NOT_RUN = (
@@ -46,7 +46,7 @@ TYPED = re.compile(r"^(?:you → \w+>|Approve\? \[y/n\]) (.*)", re.MULTILINE)
 class Terminal(ExitStack):
     def __init__(self):
         super().__init__()
-        self._port = temporal.free_port()
+        self._port = free_port()
         self._model = self.enter_context(Endpoint(lambda seen: say(ANSWER)))
         claude = self.enter_context(Endpoint(lambda seen: say(ANSWER), dialect="claude"))
         programs = [Path(sys.executable).parent, os.environ["PATH"], temporal.CACHE / "bin"]
@@ -111,13 +111,5 @@ class Terminal(ExitStack):
         """Returns what the server printed until it was ready."""
         options, ready = SERVERS[server]
         command = command.replace(server, f"exec {server} {options.format(port=self._port)}", 1)
-        output = self.enter_context(tempfile.NamedTemporaryFile())  # noqa: SIM115
-        process = self.enter_context(
-            subprocess.Popen(command, shell=True, env=self._env, stdout=output, stderr=output)
-        )
-        self.callback(process.kill)
-        deadline = time.monotonic() + 120
-        while ready not in (printed := Path(output.name).read_text(encoding="utf-8")):
-            assert process.poll() is None and time.monotonic() < deadline, f"$ {command}\n{printed}"
-            time.sleep(0.05)
-        return printed
+        log = Path(self.enter_context(tempfile.TemporaryDirectory()), "server.log")
+        return self.enter_context(running_server(command, log, ready, shell=True, env=self._env))
