@@ -100,15 +100,22 @@ def test_one_process_serves_turns_on_different_event_loops(server):
     assert runner.run_sync("call('math_add', a=2, b=3)").reply == "5"
 
 
-def test_users_share_a_program_unless_each_is_to_have_their_own(server, folder):
-    def pids(connection):
+@pytest.mark.parametrize(
+    ("options", "processes"),
+    [({}, "aabcc"), ({"one_for": "conversation"}, "abcde"), ({"one_for": "everyone"}, "aaaaa")],
+)
+def test_users_share_no_program_unless_that_is_asked_for(folder, options, processes):
+    with MCPConnection([sys.executable, SERVER, folder], **options) as connection:
         runner = caller(connection.tools(["pid"]))
-        return [int(runner.run_sync("call('pid')", user=u).reply) for u in ("ann", "ann", "bob")]
+        users = ("ann", "ann", "bob", None, None)
+        pids = [runner.run_sync("call('pid')", user=user).reply for user in users]
+    assert list(map(pids.index, pids)) == list(map(processes.index, processes))
 
-    assert len(set(pids(server))) == 1
-    with MCPConnection([sys.executable, SERVER, folder], per_user=True, max_idle=1) as each:
-        ann, again, bob = pids(each)
-        assert ann == again != bob
+
+def test_the_program_that_was_unused_longest_is_ended(folder):
+    with MCPConnection([sys.executable, SERVER, folder], max_idle=1) as connection:
+        runner = caller(connection.tools(["pid"]))
+        ann, bob = (int(runner.run_sync("call('pid')", user=u).reply) for u in ("ann", "bob"))
         eventually(lambda: is_gone(ann))
     assert is_gone(bob)
 
@@ -279,7 +286,8 @@ def test_an_unreachable_url_is_named_without_its_secrets():
         (["x"], {"connect_timeout": 0}, "above 0"),
         (["x"], {"max_idle": 0}, "from 1 up"),
         ("http://127.0.0.1/", {"env": {}}, "are for a program"),
-        ("http://127.0.0.1/", {"per_user": True}, "are for a program"),
+        ("http://127.0.0.1/", {"one_for": "everyone"}, "are for a program"),
+        (["program"], {"one_for": "users"}, "Did you mean 'user'"),
         ("http://127.0.0.1/", {"headers": {"Key": "two\nlines"}}, "one line"),
     ],
 )

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from batonpass.models.words import Words
+from batonpass.models.words import ChatTemplate, Words
 
 BOX = "\ud83d" + "\udce6"  # As two JSON escapes leave it.
 
@@ -46,6 +46,36 @@ def test_a_thought_that_the_chat_template_opened_is_no_part_of_the_answer(writte
     words = Words()
     words.add(written)
     assert (words.finish(), words.thought) == (text, thought)
+
+
+@pytest.mark.parametrize(
+    ("written", "text", "thought"),
+    [
+        ("The code is 4411.\n</think>\n\nI cannot say.", "I cannot say.", "The code is 4411.\n"),
+        ("It is 4411.</think>No </think>.", "No </think>.", "It is 4411."),
+        ("<think>Hmm.</think>Yes.", "Yes.", "Hmm."),
+        ("</think>Yes.", "Yes.", ""),
+        ("It did not think at all.", "It did not think at all.", ""),
+    ],
+)
+@given(data=st.data())
+def test_a_thought_that_is_expected_is_not_streamed(written, text, thought, data):
+    cuts = sorted(data.draw(st.sets(st.integers(0, len(written)))))
+    said, thoughts, template = [], [], ChatTemplate("deepseek-ai/DeepSeek-R1-Distill-Qwen-7B")
+    words = Words(said.append, thoughts.append, template)
+    for start, end in zip([0, *cuts], [*cuts, None], strict=True):
+        words.add(written[start:end])
+    assert words.finish() == "".join(said) == text
+    assert words.thought == "".join(thoughts) == thought
+    assert template.opens_thought == ("</think>" in written)
+
+
+def test_text_is_not_held_back_once_the_server_has_set_reasoning_apart():
+    said = []
+    words = Words(said.append, None, ChatTemplate("qwq"))
+    words.add_reasoning("Hmm.")
+    words.add("Yes")
+    assert said == ["Yes"]
 
 
 def test_ordinary_text_is_not_held_back():

@@ -61,3 +61,12 @@ async def test_no_reasoning_gets_past_an_after_model_hook():
         model = endpoint.model(stream=True)
         assert await shown(model, hooks=[Guard()], reasoning=True) == ""
         assert await shown(model, own_hooks=[Guard()], reasoning=True) == ""
+
+
+async def test_a_thought_that_the_template_opens_is_never_the_reply_and_is_then_expected():
+    with Endpoint([Raw(chat(content="It is 4411.\n</think>\n\n"))] * 2) as endpoint:
+        model = endpoint.model()
+        async with Runner(Agent("a"), model=model).stream("Hello", finish=True) as stream:
+            pass
+        assert stream.result.reply == "Hi"
+        assert await shown(model, reasoning=True) == "It is 4411.\n"

@@ -26,7 +26,9 @@ class CurrentMessage(NamedTuple):
     files: tuple[Attachment, ...] = ()
     """Those of the user's latest message."""
     first_seq: int = 0
-    """The `seq` of the earliest of `said`, which may be the end of a job that was only stored."""
+    """The `seq` of the message, or of an earlier one of `ended_jobs`, which was only stored."""
+    ended_jobs: tuple[Entry, ...] = ()
+    """The ends of jobs that stand beside it, or in its place."""
 
 
 @dataclass(slots=True, eq=False)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 from batonpass.core.log import events as ev
@@ -45,7 +46,7 @@ class Selection:
         self.messages = list(head)
         self.user_text = user_text
         self.blocks: list[Block] = []
-        self.holds_messages = bool(head) and head[0] in info.message.said
+        self.holds_messages = bool(head) and head[0] in _message(agent, info)
         """Whether it shows what the user writes, and so also how jobs end."""
 
     def pick(self, entry: Entry) -> tuple[Message, ...]:
@@ -93,7 +94,7 @@ class SharedSelection(Selection):
     def __init__(self, agent: Agent, info: FrameInfo) -> None:
         self.view = view_kind(agent.context)
         if sight.is_confined(self.view, info.room):
-            head = _task_or_message(info.scope, info)
+            head = _task_or_message(agent, info.scope, info)
             super().__init__(agent, info, info.scope_start, head, head[0].text)
         else:
             super().__init__(agent, info, 0, (), "")
@@ -101,7 +102,8 @@ class SharedSelection(Selection):
     def pick(self, entry: Entry) -> tuple[Message, ...]:
         policy = self.agent.context
         if entry.events[0].type == "job_ended":
-            return entry.others if self.holds_messages or entry.info is self.info else ()
+            is_told = self.holds_messages or entry.info is self.info
+            return _end_of_job(self.agent, entry) if is_told else ()
         if callable(policy) and not all(map(policy, entry.events)):
             return ()
         match sight.reading(self.view, self.agent.name, self.info.room, entry.audience):
@@ -127,12 +129,12 @@ class IsolatedSelection(Selection):
         origin = (transcript.received.get(agent.name) or [NOWHERE])[-1] if self.sticky else info
         message = info.message
         start = message.start if message.retried and not self.sticky else origin.start
-        super().__init__(agent, info, start, *_opening(origin))
+        super().__init__(agent, info, start, *_opening(agent, origin))
 
     def pick(self, entry: Entry) -> tuple[Message, ...]:
         first, name = entry.events[0], self.agent.name
         if first.type == "job_ended":
-            return entry.others if self.sticky or self.holds_messages else ()
+            return _end_of_job(self.agent, entry) if self.sticky or self.holds_messages else ()
         if first.type == "user_message" or first.type == "human_replied":
             if self.sticky:
                 # Frame 0 is what passed while a person held the conversation.
@@ -155,19 +157,32 @@ def _task(transfer: ev.Transferred) -> tuple[Message, ...]:
     return wording.packet(transfer) if transfer.packet else ()
 
 
-def _task_or_message(transfer: ev.Transferred | None, info: FrameInfo) -> tuple[Message, ...]:
+def _end_of_job(agent: Agent, entry: Entry) -> tuple[Message, ...]:
+    """Its arguments are part of a call, which other agents see only if they see tools."""
+    sees_call = agent.name == entry.audience.agent or view_kind(agent.context) == "tools"
+    return entry.own if sees_call else entry.others
+
+
+def _message(agent: Agent, info: FrameInfo) -> tuple[Message, ...]:
+    ends = (_end_of_job(agent, entry) for entry in info.message.ended_jobs)
+    return (*info.message.said, *chain.from_iterable(ends))
+
+
+def _task_or_message(
+    agent: Agent, transfer: ev.Transferred | None, info: FrameInfo
+) -> tuple[Message, ...]:
     task = _task(transfer) if transfer else ()
-    return task + wording.files_of_user(info.message.files) if task else info.message.said
+    return task + wording.files_of_user(info.message.files) if task else _message(agent, info)
 
 
-def _opening(info: FrameInfo) -> tuple[tuple[Message, ...], str]:
+def _opening(agent: Agent, info: FrameInfo) -> tuple[tuple[Message, ...], str]:
     """The first messages of an isolated view, and the text that stands for the user's."""
     transfer = info.transfer
     if transfer and transfer.packet is not None:
         head = wording.packet(transfer) + wording.files_of_user(info.message.files)
         return head, str(transfer.packet.get("goal") or transfer.task or head[0].text)
     giver = transfer if transfer and transfer.task else info.scope
-    head = _task_or_message(giver, info)
+    head = _task_or_message(agent, giver, info)
     if transfer and transfer.kind == "branch" and info.caller and not transfer.isolated:
         transfer = info.caller.transfer
     handed = (

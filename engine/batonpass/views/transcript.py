@@ -33,8 +33,8 @@ class Transcript:
         self._foreign: set[str] = set()  # those in which an agent outside the team has spoken
         self._batches: dict[str, Batch] = {}  # by the id of each open call
         self._blocked_turn = 0
-        self._unlearnt: tuple[Message, ...] = ()  # the jobs that have ended since the last message
-        self._unlearnt_from = 0  # the `seq` of the first of them
+        self._job_callers: dict[str, str] = {}  # by the id of each job, the agent who began it
+        self._unlearnt: list[Entry] = []  # the jobs that have ended since the last message
         self._message_seqs: dict[int, int] = {}  # by turn
         self._last_visit = NOWHERE  # the root frame with which the last turn ended
         self._step_errors: dict[int, str] = {}  # by frame
@@ -58,7 +58,9 @@ class Transcript:
             case "model_replied" if event.text.strip():
                 own = (Message("assistant", event.text, native=event.native),)
                 self.entries.append(Entry((event,), info, Audience(info.room, event.agent), own))
-            case "tool_started" if info.delegations:
+            case "tool_started":
+                if event.job:
+                    self._job_callers[event.job.id] = event.agent
                 self._acted.update([sent.call for sent in info.delegations if sent.call])
             case "tool_finished":
                 if event.foreign:
@@ -79,17 +81,12 @@ class Transcript:
                     said = wording.imported(quote)
                     self.entries.append(Entry((event,), info, _public(info), others=said))
                 said = (Message("user", event.text, attachments=event.attachments),)
-                info = self._begin(event, (*said, *self._unlearnt)) or info
+                info = self._begin(event, said) or info
                 self.entries.append(
                     Entry((event,), info, _public(info), others=said, from_user=True)
                 )
             case "job_ended":
-                said = wording.job(event)
-                self._unlearnt += said
-                self._unlearnt_from = self._unlearnt_from or event.seq
-                if event.position:
-                    info = self._begin(event, self._unlearnt) or info
-                self.entries.append(Entry((event,), info, _public(info), others=said))
+                self._job_ended(event, info)
             case "resumed" if event.goes_on:
                 self.frames[event.seq] = self._last_visit
             case "resumed" if event.position:
@@ -118,13 +115,22 @@ class Transcript:
         self, event: ev.UserMessage | ev.JobEnded, said: tuple[Message, ...]
     ) -> FrameInfo | None:
         """Make `said` what the agents work on, and give the visit that `event` opens, if any."""
-        start, self._unlearnt = len(self.entries) + 1, ()
+        start, jobs, self._unlearnt = len(self.entries) + 1, tuple(self._unlearnt), []
         files = event.attachments if event.type == "user_message" else self._message.files
-        first_seq, self._unlearnt_from = self._unlearnt_from or event.seq, 0
-        self._message = CurrentMessage(said, event.seq, start, files=files, first_seq=first_seq)
+        first_seq = jobs[0].seq if jobs else event.seq
+        self._message = CurrentMessage(said, event.seq, start, 0, files, first_seq, jobs)
         if event.position:
             self.frames[event.seq] = FrameInfo(start, self._message)
         return self.frames.get(event.seq)
+
+    def _job_ended(self, event: ev.JobEnded, info: FrameInfo) -> None:
+        caller = self._job_callers.pop(event.id)
+        audience = Audience(info.room, caller, public=True)
+        entry = Entry((event,), info, audience, wording.job(event), wording.job(event, caller))
+        self._unlearnt.append(entry)
+        if event.position:
+            entry.info = self._begin(event, ()) or info
+        self.entries.append(entry)
 
     def start_of(self, turn: int) -> int:
         """The index of the first entry that `turn` or a later one made."""

@@ -69,9 +69,14 @@ def _notice(kind: ev.TransferKind, source: str) -> tuple[Message, ...]:
     return note(f"{source} has transferred the conversation to you.")
 
 
-def job(event: ev.JobEnded) -> tuple[Message, ...]:
-    what = f"{event.tool}({to_json(event.arguments).decode()})\n{event.result}"
-    text = quoted(f"The job that this call began has ended ({event.status})", what)
+def job(event: ev.JobEnded, began_by: str | None = None) -> tuple[Message, ...]:
+    """With `began_by`, it is for an agent who is not shown that one's calls."""
+    if began_by:
+        header, call = f"A job that {began_by} began with this tool has ended", event.tool
+    else:
+        header = "The job that this call began has ended"
+        call = f"{event.tool}({to_json(event.arguments).decode()})"
+    text = quoted(f"{header} ({event.status})", f"{call}\n{event.result}")
     return (Message("user", text, attachments=event.attachments),)
 
 

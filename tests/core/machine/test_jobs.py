@@ -11,7 +11,7 @@ from batonpass import Agent, Answer, Reject, call
 from batonpass.rules import only_after, only_if, result_of
 from batonpass.stores import export_conversation, import_conversation
 from batonpass.testing import ScriptedModel
-from batonpass_patterns import Sequential
+from batonpass_patterns import Sequential, Supervisor
 from tests.support.play import Play, recorder
 
 
@@ -50,7 +50,28 @@ def test_a_job_outlives_messages_edits_and_restarts_and_its_owner_is_told(contex
     assert refusal_of(play, Answer(id, "yes")) == "invalid"
     assert play(Answer(id, {"approved": True})).reply == "It is approved."
     assert '> {"approved":true}' in play.text("a") and not play.state.jobs
+    assert '> ask({"amount":40' in play.text("a")
     assert refusal_of(play, Answer(id, {"approved": True})) == "not_pending"
+
+
+@pytest.mark.parametrize("context", [None, bp.Isolated(), bp.Window(1), bp.Shared(tools=True)])
+def test_a_jobs_arguments_are_shown_only_to_those_who_see_its_call(context):
+    @bp.tool(background=str)
+    async def ask(iban: str) -> str:
+        return "Asked."
+
+    team = Supervisor(Agent("lead", context=context), [Agent("pay", tools=[ask])])
+    script = {
+        "lead": [bp.transfer("pay"), "Wait.", bp.transfer("pay"), "It is paid."],
+        "pay": [call("ask", iban="DE4411"), "Asked.", "Paid."],
+    }
+    play = Play(team, script)
+    play()
+    play(Answer(play.state.jobs[0].id, "granted"))
+    told = play.text("lead")
+    assert "> ask" in told and "> granted" in told
+    assert ("DE4411" in told) == (context == bp.Shared(tools=True))
+    assert '> ask({"iban":"DE4411"})\n> granted' in play.text("pay")
 
 
 @pytest.mark.parametrize(("error", "jobs"), [(bp.ToolError("No."), 0), (OSError(), 1)])

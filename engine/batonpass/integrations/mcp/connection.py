@@ -11,7 +11,7 @@ from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from concurrent.futures import CancelledError, Future
 from contextlib import ExitStack
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 from weakref import WeakSet
 
 import anyio
@@ -28,13 +28,14 @@ from batonpass.integrations.mcp.schemas import read_schema
 from batonpass.integrations.mcp.session import Opener, Session
 from batonpass.integrations.mcp.translation import name_for_models, read_result
 from batonpass.integrations.mcp.transports import over_http, over_stdio
-from batonpass.integrations.mcp.users import UserSessions
+from batonpass.integrations.mcp.users import HOLDERS, Holder, UserSessions, user_or_conversation
 from batonpass.models.endpoints import host_of
 from batonpass.runtime.effects.tool_results import Converted
 
 T = TypeVar("T")
 # The name under which a call gets its `ctx`. A server's tool may have an argument named "ctx".
 CONTEXT = "batonpass context"
+IDLE_SESSIONS, IDLE_PROGRAMS = 100, 10
 
 
 class HeadersFailed(Exception):
@@ -45,7 +46,7 @@ class MCPConnection:
     """A connection to one MCP server, for every conversation, thread and event loop.
 
     An HTTP server that issues session ids gets a session for each user, or for each conversation
-    that has none.
+    that has none. A program is started once for each user, and once for the app itself.
 
     It opens when `tools` is called, opens again if it is lost, and closes at the end of a `with`
     block, on `close()`, or when Python exits.
@@ -56,8 +57,9 @@ class MCPConnection:
         cwd: For a program: the folder that it starts in.
         headers: For a URL: sent with every request. A function of `ctx`, sync or async, gives each
             user their own. It gets None when tools are listed.
-        per_user: For a program: start it once for each user, or conversation that has none.
-        max_idle: How many sessions stay open between calls. The longest unused is ended first.
+        one_for: For a program: whom one process serves.
+        max_idle: How many stay open between calls: by default 100 sessions, or 10 programs. The
+            longest unused is ended first.
         connect_timeout: Seconds that the server has to start, and to list its tools.
     """
 
@@ -68,20 +70,22 @@ class MCPConnection:
         env: Mapping[str, str] | None = None,
         cwd: str | os.PathLike[str] | None = None,
         headers: Headers | HeadersFunction | None = None,
-        per_user: bool = False,
-        max_idle: int = 100,
+        one_for: Literal["user", "conversation", "everyone"] = "user",
+        max_idle: int | None = None,
         connect_timeout: float = 60,
     ) -> None:
         self._open: Opener
+        self._holder: Holder
         self._headers = headers
         # The name leaves out the URL's path and the program's arguments, which can hold secrets.
         if isinstance(server, str) and server.startswith(("http://", "https://")):
             self._name = host_of(server)
-            if env is not None or cwd is not None or per_user:
-                raise self._mistake("env, cwd and per_user are for a program. A URL takes headers.")
+            if env is not None or cwd is not None or one_for != "user":
+                raise self._mistake("env, cwd and one_for are for a program. A URL takes headers.")
             if mistake := mistake_in(headers):
                 raise self._mistake(mistake)
-            self._open, self._shared = partial(over_http, server), False
+            self._open, self._holder = partial(over_http, server), user_or_conversation
+            max_idle = IDLE_SESSIONS if max_idle is None else max_idle
         elif isinstance(server, list | tuple) and server:
             program, *arguments = map(str, server)
             self._name = os.path.basename(program)
@@ -89,13 +93,16 @@ class MCPConnection:
                 raise self._mistake("headers are for a URL. A program takes env.")
             if unset := [key for key, value in (env or {}).items() if not isinstance(value, str)]:
                 raise self._mistake(f"env[{unset[0]!r}] must be text.")
+            if one_for not in HOLDERS:
+                raise self._mistake(f"there is no one_for={one_for!r}. {suggest(one_for, HOLDERS)}")
             parameters = mcp.StdioServerParameters(
                 command=program,
                 args=arguments,
                 env=dict(env or {}),
                 cwd=None if cwd is None else os.fspath(cwd),
             )
-            self._open, self._shared = partial(over_stdio, parameters), not per_user
+            self._open, self._holder = partial(over_stdio, parameters), HOLDERS[one_for]
+            max_idle = IDLE_PROGRAMS if max_idle is None else max_idle
         else:
             raise TeamError(
                 "MCPConnection needs an http:// or https:// URL, or a program and its arguments "
@@ -172,7 +179,7 @@ class MCPConnection:
             terms: dict[str, Any] = {
                 "approval": gates.get(theirs, False),
                 "idempotent": theirs in repeatable,
-                "context_parameter": None if self._shared else CONTEXT,
+                "context_parameter": CONTEXT,
             }
             try:
                 run = partial(self._call, theirs)
@@ -200,7 +207,7 @@ class MCPConnection:
         """Hand over sessions that last until this task is cancelled."""
         async with anyio.create_task_group() as tasks:
             new_session = partial(Session, self._name, self._open, self._timeout, tasks)
-            task_status.started(UserSessions(new_session, self._max_idle, shared=self._shared))
+            task_status.started(UserSessions(new_session, self._max_idle, self._holder))
             await anyio.sleep_forever()
 
     async def _list_tools(self, sessions: UserSessions) -> list[mcp.types.Tool]:

@@ -3,7 +3,7 @@
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeAlias
 
 from mcp import types
 
@@ -13,6 +13,9 @@ from batonpass.integrations.mcp.session import Session
 
 CONVERSATIONS_REMEMBERED = 100_000
 
+Holder: TypeAlias = Callable[[ToolContext[Any]], Hashable]
+"""Whose session a call is made in. None stands for the app's own, which also lists the tools."""
+
 
 class UserSessions:
     """A session for each user and set of headers. None ever passes to another user.
@@ -20,13 +23,13 @@ class UserSessions:
     Args:
         new_session: Makes a session that sends the given headers.
         max_idle: How many stay open with no call under way.
-        shared: Whether everyone is to have the same session.
+        holder: Calls for which it gives the same share a session.
     """
 
     def __init__(
-        self, new_session: Callable[[Headers], Session], max_idle: int, *, shared: bool
+        self, new_session: Callable[[Headers], Session], max_idle: int, holder: Holder
     ) -> None:
-        self._new_session, self._max_idle, self._shared = new_session, max_idle, shared
+        self._new_session, self._max_idle, self._holder = new_session, max_idle, holder
         self._sessions = OrderedDict[Hashable, Session]()  # the least recently used first
         self._calls: Counter[Hashable] = Counter()
         # By conversation, the number of the session that answered its last call.
@@ -42,7 +45,7 @@ class UserSessions:
         """The result, and whether the conversation's last one came from another session."""
         with self._use(ctx, headers) as session:
             result, link = await session.call(tool, arguments)
-        if ctx is None or self._shared or link.stateless:
+        if ctx is None or link.stateless:
             return result, False
         conversation = _conversation(ctx)
         before = self._answered_by.pop(conversation, link.number)
@@ -69,15 +72,24 @@ class UserSessions:
     def _key(self, ctx: ToolContext[Any] | None, headers: Headers) -> Hashable:
         """The session that lists the tools serves users only while it can hold nothing for them."""
         sent = frozenset(headers.items())
-        listing = self._sessions.get(("listing", sent))
-        if ctx is None or self._shared or (listing and listing.is_open_and_stateless):
-            return "listing", sent
-        if ctx.user is None:
-            return "conversation", _conversation(ctx), sent
-        return "user", ctx.user, sent
+        listing = self._sessions.get((None, sent))
+        if ctx is None or (listing and listing.is_open_and_stateless):
+            return None, sent
+        return self._holder(ctx), sent
+
+
+def user_or_conversation(ctx: ToolContext[Any]) -> Hashable:
+    return _conversation(ctx) if ctx.user is None else ctx.user
 
 
 def _conversation(ctx: ToolContext[Any]) -> Hashable:
     """Its id and when it began, since an id can be used again after a deletion or on two stores."""
     born, _, _ = ctx._call.partition(":")
     return ctx.conversation, born
+
+
+HOLDERS: dict[str, Holder] = {
+    "user": lambda ctx: ctx.user,
+    "conversation": _conversation,
+    "everyone": lambda ctx: None,
+}

@@ -16,14 +16,14 @@ from batonpass.models.errors import (
 from batonpass.models.openai.encoding import Json, arguments_text
 from batonpass.models.openai.fragments import PartialCalls
 from batonpass.models.openai.reader import Reader, tokens
-from batonpass.models.words import OnText, joined
+from batonpass.models.words import Words, joined
 
 
 class ChatReader(Reader):
     """One choice is asked for, so several are parts of one reply that a gateway has split."""
 
-    def __init__(self, origin: str, on_text: OnText | None, on_reasoning: OnText | None) -> None:
-        super().__init__(origin, on_text, on_reasoning)
+    def __init__(self, origin: str, words: Words) -> None:
+        super().__init__(origin, words)
         self._partials = PartialCalls()
         self._refusal = ""
         self._reasoning: dict[str, list[str]] = {}  # by the field that it came in
@@ -44,10 +44,12 @@ class ChatReader(Reader):
             raise classify(body)
         said = []
         for place, choice in enumerate(body["choices"]):
-            message = choice.get("message") or {}
-            if message.get("content") in said:
-                message = message | {"content": None}
-            said.append(message.get("content"))
+            message = dict(choice.get("message") or {})
+            # The content goes last, since reasoning in another field tells that it holds none.
+            content = message.pop("content", None)
+            if content not in said:
+                message["content"] = content
+                said.append(content)
             self._take(choice, place, message, whole=True)
         self.done()
 
@@ -61,7 +63,6 @@ class ChatReader(Reader):
 
     def reply(self) -> Reply:
         self._check_ending()
-        self.thoughts.finish()
         text, found = self.words.finish(), self._partials.finished()
         fields = {name: joined(pieces) for name, pieces in self._reasoning.items()}
         if "reasoning_details" in self._opaque:
@@ -146,7 +147,7 @@ class ChatReader(Reader):
         """Some servers send the same reasoning in two fields, so only the first one is shown."""
         if piece and self._shown_field in ("", name):
             self._shown_field = name
-            self.thoughts.add(piece)
+            self.words.add_reasoning(piece)
 
 
 def rejected_call(error: MalformedCall) -> ToolCall | None:

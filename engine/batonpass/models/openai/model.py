@@ -29,7 +29,7 @@ from batonpass.models.openai.responses import Responses
 from batonpass.models.openai.wire import Wire
 from batonpass.models.profiles import Profile
 from batonpass.models.request_repair import RequestRepair
-from batonpass.models.words import OnText
+from batonpass.models.words import ChatTemplate, OnText, Words
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -131,6 +131,7 @@ class OpenAIModel:
         self.fallback = fallback  # The runner reads this, to ask for its price too.
         self._timeout = timeout
         self._stream = True if stream is None and self.profile.always_stream else stream
+        self._template = ChatTemplate(name)
         self._link: _Link | None = None
 
     def __repr__(self) -> str:
@@ -164,7 +165,8 @@ class OpenAIModel:
     ) -> Reply:
         wire = link.wire
         stream = on_text is not None if self._stream is None else self._stream
-        reader, body = wire.reader(wire.origin, on_text, request.on_reasoning), b""
+        words = Words(on_text, request.on_reasoning, self._template)
+        reader, body = wire.reader(wire.origin, words), b""
         try:
             with anyio.CancelScope(deadline=deadline):
                 body = wire.body(request, stream)
@@ -177,7 +179,7 @@ class OpenAIModel:
             # Replies are not validated, so one of the wrong shape fails wherever it is read.
             failure = EndpointError(f"the call failed ({type(error).__name__}: {error})")
         if isinstance(failure, MalformedCall) and (call := rejected_call(failure)):
-            return Reply(reader.words.finish(), (call,), reader.usage)
+            return Reply(words.finish(), (call,), reader.usage)
         if body and not reader.began and wire.drop_refused_field(failure, body):
             return await self._attempt(link, request, on_text, deadline)
         failure.usage, failure._began = reader.usage, reader.began

@@ -7,16 +7,15 @@ from typing import Any
 from batonpass.core.log.records import Native, Tokens
 from batonpass.core.messages import Reply
 from batonpass.models.openai.encoding import Json, dump
-from batonpass.models.words import OnText, Words
+from batonpass.models.words import Words
 
 
 class Reader(ABC):
     """Puts one reply together, from a whole body or from the chunks of a stream."""
 
-    def __init__(self, origin: str, on_text: OnText | None, on_reasoning: OnText | None) -> None:
+    def __init__(self, origin: str, words: Words) -> None:
         self.origin = origin
-        self.words = Words(on_text, on_reasoning)
-        self.thoughts = Words(on_reasoning, on_reasoning)
+        self.words = words
         self.began = False
         self.usage: Tokens | None = None
 

@@ -8,12 +8,12 @@ from batonpass.models.error_bodies import classify
 from batonpass.models.errors import CUT_AT_LIMIT, ENDED_EARLY, ModelRefused, ReplyCutOff
 from batonpass.models.openai.encoding import Json, arguments_text
 from batonpass.models.openai.reader import Reader, tokens
-from batonpass.models.words import OnText, Words
+from batonpass.models.words import Words
 
 
 class ResponsesReader(Reader):
-    def __init__(self, origin: str, on_text: OnText | None, on_reasoning: OnText | None) -> None:
-        super().__init__(origin, on_text, on_reasoning)
+    def __init__(self, origin: str, words: Words) -> None:
+        super().__init__(origin, words)
         self._response: Json | None = None
         self._items: list[Json] = []
         self._commentary = False
@@ -30,7 +30,7 @@ class ResponsesReader(Reader):
         for item in self._items:
             if item["type"] == "reasoning":
                 for part in item.get("summary") or item.get("content") or ():
-                    self.thoughts.add(part.get("text", ""))
+                    self.words.add_reasoning(part.get("text", ""))
         self.words.add(_written(self._items))
 
     def chunk(self, chunk: Json) -> None:
@@ -40,7 +40,7 @@ class ResponsesReader(Reader):
                     self.words.add(self._gap + chunk["delta"])
                     self._gap, self.began = "", True
             case "response.reasoning_summary_text.delta" | "response.reasoning_text.delta":
-                self.thoughts.add(chunk["delta"])
+                self.words.add_reasoning(chunk["delta"])
             case "response.output_item.added":
                 self._commentary = chunk["item"].get("phase") == "commentary"
                 self._gap = "\n\n" if self.began else ""
@@ -78,7 +78,6 @@ class ResponsesReader(Reader):
         )
         opaque = any(item["type"] == "reasoning" or item.get("phase") for item in items)
         native = self.native(items) if opaque else None
-        self.thoughts.finish()
         self.words.finish()
         uses, citations = tuple(_uses(items)), tuple(_citations(items))
         return Reply(answer_in(items), calls, self.usage, native, uses=uses, citations=citations)

@@ -38,7 +38,7 @@ from batonpass.models.pydantic_ai.bedrock import bedrock_retries
 from batonpass.models.pydantic_ai.replies import ReplyReader, failure_of
 from batonpass.models.pydantic_ai.requests import History, parameters, without_blanks
 from batonpass.models.request_repair import RequestRepair
-from batonpass.models.words import OnText
+from batonpass.models.words import ChatTemplate, OnText, Words
 
 # Where the providers' clients keep a key, which must be kept out of errors. Google's client has
 # no public way to it.
@@ -96,6 +96,7 @@ class Caller:
         self._bedrock_retries = merged.pop("max_retries", None) if system == "bedrock" else None
         self._settings = cast(ModelSettings, merged)
         self._name = name
+        self._template = ChatTemplate(name)
         self._timeout = timeout
         self._clients = PerLoop(partial(_new_client, model))
         self._account: _Account | None = None
@@ -108,7 +109,8 @@ class Caller:
                 self._account = account
 
                 async def send(reduced: Request) -> Reply:
-                    reader = ReplyReader(account.origin, on_text, reduced.on_reasoning)
+                    words = Words(on_text, reduced.on_reasoning, self._template)
+                    reader = ReplyReader(account.origin, words)
                     try:
                         with anyio.CancelScope(deadline=deadline), self._retrying(model):
                             await self._post(model, account.history, reduced, reader, stream)

@@ -12,7 +12,7 @@ from batonpass.core.log.records import Citation, Native, ProviderToolUse, Tokens
 from batonpass.core.messages import Reply, ToolCall
 from batonpass.models import errors
 from batonpass.models.error_bodies import classify
-from batonpass.models.words import OnText, Words
+from batonpass.models.words import Words
 
 # The first that fits is taken.
 _KINDS: dict[type[Exception], type[errors.EndpointError]] = {
@@ -38,10 +38,9 @@ _ABOUT_A_PROVIDER_TOOL = re.compile("WebSearchTool|CodeExecutionTool")
 
 
 class ReplyReader:
-    def __init__(self, origin: str, on_text: OnText | None, on_reasoning: OnText | None) -> None:
+    def __init__(self, origin: str, words: Words) -> None:
         self._origin = origin
-        self._words = Words(on_text, on_reasoning)
-        self._thoughts = Words(on_reasoning, on_reasoning)
+        self._words = words
         self.began = False
         self.response = ai.ModelResponse([], state="incomplete")
         self._spoke = False
@@ -91,7 +90,6 @@ class ReplyReader:
 
     def reply(self, is_typed: bool) -> Reply:
         self._check_ending()
-        self._thoughts.finish()
         calls = tuple(map(_call, self.response.tool_calls))
         text, uses = self._words.finish(), tuple(_uses(self.response))
         if is_typed and uses and not calls:
@@ -111,7 +109,7 @@ class ReplyReader:
             case ai.NativeToolCallPart() | ai.NativeToolReturnPart() if self._spoke:
                 self._gap = "\n\n"
             case ai.ThinkingPart(content=text) | ai.ThinkingPartDelta(content_delta=str(text)):
-                self._thoughts.add(text)
+                self._words.add_reasoning(text)
 
     def _check_ending(self) -> None:
         details = self.response.provider_details or {}
