@@ -59,6 +59,14 @@ async def edits(size: int) -> bp.Runner:
     return runner
 
 
+@case("Regenerations of one message", 100)
+async def regenerations(size: int) -> bp.Runner:
+    runner = await chat(bp.Runner(bp.Agent("clerk"), model=ANSWERS), 2)
+    for _ in range(size):
+        assert (await runner.run(bp.Send("Again", replaces=2), conversation="c")).reply == ANSWER
+    return runner
+
+
 @case("Jobs, all opened and then all answered", 100)
 async def jobs(size: int) -> bp.Runner:
     @bp.tool(background=str, expires=86_400)

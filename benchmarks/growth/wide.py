@@ -1,14 +1,14 @@
 """Much at once: agents, branches, calls, items and conversations."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from contenders.with_batonpass import transfer
 from pydantic import BaseModel
 from script import ANSWER, Script
 
 import batonpass as bp
-from batonpass.rules import never_flows
+from batonpass.rules import Rule, never_flows, only_if, result_of
 from batonpass_patterns import Handoff, Map, Parallel, Supervisor
 from growth import WIDE, case
 
@@ -90,14 +90,16 @@ async def branches_apart(size: int) -> bp.Runner:
     return await _branches(size, turns.gate.acquire, turns)
 
 
-async def _calls(size: int, wait: Callable[[], object], hooks: bp.Hooks | None) -> bp.Runner:
+async def _calls(
+    size: int, wait: Callable[[], object], hooks: bp.Hooks | None, rules: Sequence[Rule] = ()
+) -> bp.Runner:
     async def look_up(order: str) -> str:
         """Find an order."""
         await wait()
         return ANSWER
 
     agent = bp.Agent("clerk", tools=[look_up], model=calling("look_up", size))
-    runner = bp.Runner(agent, limits=WIDE, hooks=hooks)
+    runner = bp.Runner(agent, limits=WIDE, hooks=hooks, rules=rules)
     result = await runner.run("Go.", conversation="c")
     assert sum(event.type == "tool_finished" and event.ok for event in result.events) == size
     return runner
@@ -112,6 +114,22 @@ async def calls(size: int) -> bp.Runner:
 async def calls_apart(size: int) -> bp.Runner:
     turns = OneByOne("tool_finished")
     return await _calls(size, turns.gate.acquire, turns)
+
+
+async def _calls_under_a_fact(size: int, same: str | None) -> bp.Runner:
+    fact = result_of("look_up", same=same)
+    rule = only_if("look_up", lambda before=None: True, "No.", before=fact)
+    return await _calls(size, lambda: asyncio.sleep(0), None, [rule])
+
+
+@case("Calls in one reply that a rule takes in turn", 100)
+async def calls_in_turn(size: int) -> bp.Runner:
+    return await _calls_under_a_fact(size, None)
+
+
+@case("Calls in one reply, each on its own key of a rule", 100)
+async def calls_by_key(size: int) -> bp.Runner:
+    return await _calls_under_a_fact(size, "order")
 
 
 @case("Delegations in one reply, 8 at a time", 100)

@@ -7,6 +7,7 @@ from operator import add
 import pytest
 
 from batonpass import Answer, Approve, Limits, Reject, call
+from batonpass.core.machine.call_queue import CallQueue
 from batonpass.rules import at_most, only_if, result_of, total_at_most
 from batonpass_patterns import Parallel
 from tests.rules.shop import (
@@ -107,6 +108,20 @@ def random_call(rng):
     how = {"end": rng.choice(["ok", "ok", "ok", "error", "unknown"]), "lag": lag}
     ship = call("ship", which=key, **how)
     return rng.choice([get(key, **how), cancel(key, **how)] * 3 + [refund(lag, key)] * 2 + [ship])
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_calls_start_just_as_if_every_waiting_one_were_asked_each_time(seed, monkeypatch):
+    def log():
+        rng, shop = random.Random(seed), Shop()
+        rules = UNSHIPPED, only_if("refund", lambda it: True, "No", it=result_of("get_order"))
+        chat = Chat(Parallel([shop.agent(name) for name in "ab"]), *rules[: 1 + seed % 2])
+        script = {n: [reduce(add, [random_call(rng) for _ in range(8)]), "Done."] for n in "ab"}
+        return [(event.type, getattr(event, "call", None)) for event in chat.turn(**script).events]
+
+    found = log()
+    monkeypatch.setattr(CallQueue, "rest_wait", False)
+    assert found == log()
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -1,9 +1,12 @@
 import asyncio
+import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 
 import anyio
 import pytest
+from pydantic import BaseModel
 
 import batonpass as bp
 from batonpass import (
@@ -302,3 +305,19 @@ async def test_assigning_an_argument_raises_and_points_to_replace():
     with pytest.raises(TeamError, match="limits takes"):
         runner.replace(limits=3)
     assert runner.limits == Limits()
+
+
+class Tally(BaseModel):
+    turns: list[int] = []
+
+
+async def test_a_results_data_is_that_of_its_own_turn_whenever_and_however_it_is_read():
+    async def count(ctx: bp.ToolContext) -> str:
+        ctx.add(turns=[1])
+        return "Counted."
+
+    runner = Runner(count, data=Tally)
+    first, second, third = [await runner.run("Go", conversation="c") for _ in range(3)]
+    assert first.data is first.data and first.data == Tally(turns=[1])
+    assert pickle.loads(pickle.dumps(second)).data == Tally(turns=[1, 1])
+    assert asdict(third)["data"] == Tally(turns=[1, 1, 1])

@@ -29,6 +29,19 @@ def test_the_view_is_as_if_the_replaced_words_were_never_said(edit):
     assert [text for _, text in play.seen("a")] == ["one", "r1", "trois"]
 
 
+@pytest.mark.parametrize("turns", [(2, 2, 2), (3, 2, 4), (2, 4, 5), (3, 4, 1), (1, 3, 2)])
+def test_edit_upon_edit_leaves_the_words_before_the_earliest_and_every_call(edit, turns):
+    look, _ = recorder("look")
+    play = Play(Agent("a", tools=[look]), {"a": [call("look"), "Done."] * 6})
+    standing = []
+    for number, replaces in enumerate((None, None, None, *turns), 1):
+        edit(play, f"message {number}", replaces)
+        standing = [n for n in standing if n < (replaces or number)] + [number]
+        texts = [text for _, text in play.seen("a")]
+        assert [t for t in texts if t.startswith("message")] == [f"message {n}" for n in standing]
+        assert (texts.count("Done."), texts.count("found")) == (len(standing) - 1, number)
+
+
 def test_calls_and_counts_stay_but_not_the_words_beside_them(edit):
     refund, runs = recorder("refund", "Refunded 40.")
     script = {"a": [say("One moment.") + call("refund"), "It is paid.", call("refund"), "No."]}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from batonpass.core.compiled.team import CompiledTeam
@@ -143,6 +143,25 @@ class Result(Drawable):
         """The path of control, such as `intake → billing → user`."""
         return " → ".join(trace_of(self.events))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "data": self.data}
+
+
+class _BuiltOnFirstUse:
+    """`Result.data`, given as a `partial`. Most callers never read it, and it may be megabytes."""
+
+    def __get__(self, result: Result | None, _: type) -> Any:
+        fields = vars(result) if result else {"data": None}
+        if isinstance(fields["data"], partial):
+            fields["data"] = fields["data"]()
+        return fields["data"]
+
+    def __set__(self, result: Result, data: Any) -> None:
+        vars(result)["data"] = data
+
+
+Result.data = _BuiltOnFirstUse()
+
 
 def result_of(
     team: CompiledTeam, conversation: str, events: list[ev.Event], state: State
@@ -171,7 +190,7 @@ def result_of(
         conversation=conversation,
         approvals=state.requests() if ended.more_approvals else list(ended.approvals),
         events=list(events),
-        data=typed_data(team, state.data),
+        data=partial(typed_data, team, state.data) if team.data else None,
         attachments=attachments,
         citations=citations,
     )

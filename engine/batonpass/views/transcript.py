@@ -28,6 +28,8 @@ class Transcript:
         # By agent, each with its visit: the summaries asked for, and the replies to a cut view.
         self.summaries: dict[str, list[tuple[ev.Summarised, FrameInfo]]] = {}
         self.cuts: dict[str, list[tuple[ev.ModelReplied, FrameInfo]]] = {}
+        self.changed_from = 0  # the index of the first entry that the latest edit changed
+        self._wordless = 0, 0  # the run of entries that the latest edits have left without words
         self._message = CurrentMessage()
         self._acted: set[str] = set()  # the open delegations in which a tool has started
         self._foreign: set[str] = set()  # those in which an agent outside the team has spoken
@@ -132,7 +134,7 @@ class Transcript:
             entry.info = self._begin(event, ()) or info
         self.entries.append(entry)
 
-    def start_of(self, turn: int) -> int:
+    def _start_of(self, turn: int) -> int:
         """The index of the first entry that `turn` or a later one made."""
         start = bisect_left(self.entries, turn, key=lambda entry: entry.events[-1].turn)
         # Calls that an earlier turn left waiting end in this one, but are no part of it.
@@ -142,8 +144,11 @@ class Transcript:
 
     def _take_back(self, turn: int) -> None:
         """Every entry keeps its place, since visits know their entries by index."""
-        start, seq = self.start_of(turn), self._message_seqs[turn]
-        self.entries[start:] = without_words(self.entries[start:])
+        start, seq = self._start_of(turn), self._message_seqs[turn]
+        first, end = self._wordless
+        self.changed_from = end if first <= start <= end else start
+        self.entries[self.changed_from :] = without_words(self.entries[self.changed_from :])
+        self._wordless = min(first, start) if start <= end else start, len(self.entries)
         for attempts in self.summaries.values():
             since = bisect_left(attempts, seq, key=lambda pair: pair[0].seq)
             attempts[since:] = [pair for pair in attempts[since:] if pair[0].through < seq]

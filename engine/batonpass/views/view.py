@@ -91,8 +91,7 @@ class Views:
             if self._passing and event.type == "turn_ended":
                 self._passing.clear()
             elif event.type == "user_message" and event.replaces:
-                start = transcript.start_of(event.replaces)
-                lasting = self._lasting.items()
+                start, lasting = transcript.changed_from, self._lasting.items()
                 self._lasting = {n: s for n, s in lasting if s.rewind(transcript.entries, start)}
                 self._passing.clear()
         self._unread.clear()

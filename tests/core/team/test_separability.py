@@ -4,7 +4,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field, field_validator, model_validator
 
 from batonpass.core.errors import DataError
-from batonpass.core.log.writes import after_writes
+from batonpass.core.log.writes import Write, after_writes
 from batonpass.core.team.data import MAX_DATA, DataModel
 
 
@@ -85,6 +85,34 @@ def test_whatever_judges_parts_together_still_sees_them_all(model):
     assert stored["items"] == [1, 2]
     with pytest.raises(DataError, match="does not fit"):
         written(model, stored, "add", items=[3])
+
+
+@pytest.mark.parametrize("model", [After, Before, PostInit, Sibling, WholeField, Bounded])
+def test_data_that_fitted_is_found_not_to_after_another_releases_write(model):
+    data, stored = DataModel(model), written(model, {"most": 2, "items": [1]}, "add", items=[2])
+    data.check(stored)
+    with pytest.raises(DataError, match="does not fit"):
+        data.check(after_writes(stored, [Write(op="add", field="items", value=[3])]))
+
+
+def test_a_check_validates_only_what_was_written_since_this_model_last_checked():
+    seen = []
+
+    class Data(BaseModel):
+        items: list[Annotated[int, AfterValidator(lambda n: seen.append(n) or n)]] = []
+
+    def adding(stored, item):
+        return after_writes(stored, [Write(op="add", field="items", value=[item])])
+
+    data, first = DataModel(Data), adding({}, 1)
+    data.check(first)
+    second = adding(adding(first, 2), 3)
+    data.check(second), data.check(second)
+    assert seen == [1, 2, 3]
+    with pytest.raises(DataError, match=r"items\.3"):
+        data.check(adding(second, "four"))
+    with pytest.raises(DataError, match="does not fit"):
+        DataModel(Bounded).check(second)
 
 
 @pytest.mark.parametrize("count", [3, 300])

@@ -264,7 +264,7 @@ def test_a_view_is_the_new_teams_own():
 
 
 @pytest.mark.anyio
-async def test_it_takes_any_form_of_a_log_inside_a_running_loop():
+async def test_it_takes_any_form_of_a_log_inside_a_running_loop(tmp_path):
     runner = bp.Runner(Supervisor(A, [B]), model=bp.FunctionModel(lambda request: "Hi \u2028."))
     await runner.run("Hello", conversation="c")
     log, export = await runner.events("c"), await export_conversation(runner.store, "c")
@@ -272,6 +272,9 @@ async def test_it_takes_any_form_of_a_log_inside_a_running_loop():
     for form in (log, export, export.encode(), lines, "\n".join(lines)):
         assert rerun(runner, form).same and not rerun(B, form).same
     assert rerun(runner, io.StringIO(export)).same
+    saved = tmp_path / "c.jsonl"
+    saved.write_text(export, encoding="utf-8-sig", newline="\r\n")
+    assert rerun(runner, saved).same and not rerun(B, saved).same
     assert rerun(runner, map(json.loads, export.strip().split("\n"))).same
 
 
@@ -281,7 +284,8 @@ async def test_it_takes_any_form_of_a_log_inside_a_running_loop():
         (lambda log, export: [], "empty"),
         (lambda log, export: "", "empty"),
         (lambda log, export: None, "not NoneType"),
-        (lambda log, export: "c1.jsonl", "not an event"),
+        (lambda log, export: "c1.jsonl", r"pass Path\('c1.jsonl'\)"),
+        (lambda log, export: ["c1.jsonl"], "not an event"),
         (lambda log, export: log[1:], "does not fit the log"),
         (lambda log, export: [*log, *log], "does not fit the log"),
         (lambda log, export: export.splitlines()[:-1], "cut short"),

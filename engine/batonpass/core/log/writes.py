@@ -1,6 +1,6 @@
 """A conversation's data is the fold of the writes in its log."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 from pydantic_core import to_json
@@ -26,9 +26,12 @@ class Write(Record):
 
 
 class _Measured(dict[str, Any]):
-    """Stored data that knows its size, so that a write need not measure all of it."""
+    """Stored data that remembers its past, so that a write need not measure or check all of it."""
 
-    __slots__ = ("sizes",)
+    __slots__ = ("fitted", "sizes", "written_since")
+    fitted: object
+    """The model that it was last found to fit, or None."""
+    written_since: tuple[Write, ...]
     sizes: dict[str, int]
     """By field, no fewer bytes than it takes as JSON. A dict's replaced values still count."""
 
@@ -44,9 +47,22 @@ def is_larger(data: StoredData, most: int) -> bool:
     return sum(_sizes_of(data).values()) > most and len(to_json(data)) > most
 
 
-def after_writes(data: StoredData, writes: Iterable[Write]) -> StoredData:
+def note_fit(data: StoredData, model: object) -> None:
+    if isinstance(data, _Measured):
+        data.fitted, data.written_since = model, ()
+
+
+def writes_since_fit(data: StoredData, model: object) -> tuple[Write, ...] | None:
+    """None if `data` was never found to fit `model`."""
+    return data.written_since if isinstance(data, _Measured) and data.fitted is model else None
+
+
+def after_writes(data: StoredData, writes: Sequence[Write]) -> StoredData:
     """A committed `add` is always to a stored list or dict, so this needs no model."""
     after = _Measured(data)
+    after.fitted, after.written_since = None, ()
+    if isinstance(data, _Measured) and data.fitted:
+        after.fitted, after.written_since = data.fitted, (*data.written_since, *writes)
     after.sizes = _sizes_of(data).copy()
     for write in writes:
         old = after.get(write.field)

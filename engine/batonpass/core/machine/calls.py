@@ -6,6 +6,7 @@ from batonpass.core.compiled.seats import Edge
 from batonpass.core.errors import DataError
 from batonpass.core.log import events as ev
 from batonpass.core.machine.admission import admit, refuse
+from batonpass.core.machine.call_queue import CallQueue
 from batonpass.core.machine.draft import Draft
 from batonpass.core.machine.fold import files
 from batonpass.core.machine.menu import is_open, menu_for
@@ -27,13 +28,19 @@ def settle_calls(draft: Draft, frame: Frame) -> None:
         if not draft.limit:
             _move_in_order(draft, frame)
         return
+    is_alone = len(frame.calls) == len(draft.state.frames) == 1
+    queue = None if is_alone or not draft.team.rules else CallQueue(draft, frame)
     for open_call in list(frame.calls.values()):
         # A visit that runs out of its budget closes all its calls at once.
         if open_call.phase in READY and open_call.call.id in frame.calls:
             if open_call.unchecked:
-                _judge_step(draft, frame, open_call)
+                _judge_step(draft, frame, open_call, queue)
             else:
-                _settle_call(draft, frame, open_call)
+                _settle_call(draft, frame, open_call, queue)
+        if queue:
+            queue.passed(open_call.call)
+            if queue.rest_wait:
+                break
     if frame.id not in draft.state.frames or draft.limit:
         return
     left = list(frame.calls.values())
@@ -59,25 +66,25 @@ def _move_in_order(draft: Draft, frame: Frame) -> None:
             return
 
 
-def _judge_step(draft: Draft, frame: Frame, open_call: OpenCall) -> None:
+def _judge_step(draft: Draft, frame: Frame, open_call: OpenCall, queue: CallQueue | None) -> None:
     """Act on a step's verdict, unless the runtime must ask the user's code for it."""
     verdict = draft.team.environment.step_verdict(draft.seat(frame).tools[frame.agent])
     if verdict is None:
         return
     problem = "Refused by a hook." if verdict == "refuse" else None
     call = open_call.call.model_copy(update={"gated": verdict == "ask", "problem": problem})
-    _settle_call(draft, frame, OpenCall(call))
+    _settle_call(draft, frame, OpenCall(call), queue)
     if (waiting := frame.calls.get(call.id)) and waiting.unchecked:
         draft.store_verdict(frame, call)
 
 
-def _settle_call(draft: Draft, frame: Frame, open_call: OpenCall) -> None:
+def _settle_call(draft: Draft, frame: Frame, open_call: OpenCall, queue: CallQueue | None) -> None:
     if open_call.work:
         close_unanswered(draft, frame, open_call)
     elif problem := _problem(draft, frame, open_call):
         refuse(draft, frame, open_call, problem)
     elif open_call.call.kind == "tool":
-        start_tool(draft, frame, open_call)
+        start_tool(draft, frame, open_call, queue)
 
 
 def _problem(draft: Draft, frame: Frame, open_call: OpenCall) -> str | None:

@@ -63,6 +63,7 @@ def decide(
 
 
 def _record(draft: Draft, input: fx.Input, user: str | None) -> None:
+    draft.ended_calls = [] if type(input) is fx.ToolReturned else None
     match input:
         case fx.ModelAnswered():
             _model_answered(draft, input)
@@ -158,6 +159,6 @@ def _fail_if_data_misfits(draft: Draft) -> None:
     state, data = draft.state, draft.team.data
     if data and state.data and state.status == "running" and not (state.human or state.closing):
         try:
-            data.read(state.data)
+            data.check(state.data)
         except DataError as error:
             draft.end_turn("failed", str(error))

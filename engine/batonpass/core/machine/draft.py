@@ -52,6 +52,8 @@ class Draft:
         """For the text of each answer that a pattern has just made, that pattern's level."""
         self.awake: set[int] = set()
         """The frames that may have something to do. The others wait for a report or a return."""
+        self.ended_calls: list[ev.Call] | None = None
+        """Kept only after a tool's report, since all that it can free is what such calls held."""
         self.limit: str | None = None
         """Why some frame cannot go on. The turn stops once nothing else is running."""
         self.cause: Exception | None = None
@@ -118,6 +120,10 @@ class Draft:
         is_text = outcome.author in self.team.steps and outcome.ok and outcome.output is None
         return is_text and self.team.output(outcome.author, outcome.text) is not None
 
+    def note_end(self, call: ev.Call) -> None:
+        if self.ended_calls is not None:
+            self.ended_calls.append(call)
+
     def close(
         self,
         frame: Frame,
@@ -129,6 +135,7 @@ class Draft:
     ) -> None:
         """Give a call a result that is the engine's and not the tool's."""
         call = open_call.call
+        self.note_end(call)
         self.void_request(frame, open_call, result)
         if open_call.by_tool:
             self.refuse_transfer(frame, call.target or "", result, call=call.id, rule=rule)

@@ -1,11 +1,10 @@
 """Starting a tool, and recording its result."""
 
-from collections.abc import Iterator
-
 from batonpass.core.compiled.team import ASK_TOOL
 from batonpass.core.errors import DataError
 from batonpass.core.log import events as ev
 from batonpass.core.machine.admission import admit, request_approval
+from batonpass.core.machine.call_queue import CallQueue
 from batonpass.core.machine.draft import UNKNOWN, Draft
 from batonpass.core.machine.effects import ToolReturned
 from batonpass.core.machine.fold import steps
@@ -14,17 +13,15 @@ from batonpass.core.machine.menu import menu_for
 from batonpass.core.machine.repeats import judge_repeat
 from batonpass.core.machine.spending import may_spend
 from batonpass.core.machine.state import Frame, OpenCall
-from batonpass.core.team.rules import Lock
 
 CANNOT_ASK = "It has a question for the user, which cannot be asked from here:"
 
 
-def start_tool(draft: Draft, frame: Frame, open_call: OpenCall) -> None:
+def start_tool(draft: Draft, frame: Frame, open_call: OpenCall, queue: CallQueue | None) -> None:
     """Start the call if its turn has come and all allow it. An external one is then listed."""
     if not may_spend(draft, frame, "tool_calls"):
         return
-    alone = len(frame.calls) == len(draft.state.frames) == 1
-    if not alone and draft.team.rules and _must_wait(draft, frame, open_call):
+    if queue and queue.must_wait(open_call.call):
         return
     repeat = judge_repeat(draft, frame, open_call)
     event = started(draft, frame, open_call, repeat.work)
@@ -73,6 +70,7 @@ def started(
 def finish_tool(draft: Draft, returned: ToolReturned) -> None:
     frame = draft.state.frames[returned.frame]
     open_call = frame.calls[returned.call]
+    draft.note_end(open_call.call)
     try:
         is_done_again = open_call.work in draft.state.past.committed
         writes = () if is_done_again else draft.commit(returned.changes, returned.built_on)
@@ -109,36 +107,3 @@ def finish_tool(draft: Draft, returned: ToolReturned) -> None:
             returned_false=returned.returned_false,
         )
     )
-
-
-def _must_wait(draft: Draft, frame: Frame, open_call: OpenCall) -> bool:
-    """Whether the rules can judge this call only once some other call has ended."""
-    call = open_call.call
-    phases = (other.phase for _, other in _other_calls(draft, call))
-    if draft.team.rules.reads_data(call.name) and "running" in phases:
-        return True
-    locks = _locks(draft, frame, call)
-    if not locks:
-        return False
-    for there, other in _other_calls(draft, call):
-        listed = other.phase == "awaiting" and other.approval and other.approval.external
-        if other.phase == "running" or listed or other.call.id < call.id:
-            held = _locks(draft, there, other.call)
-            if any(mine.excludes(theirs) for mine in locks for theirs in held):
-                return True
-    return False
-
-
-def _other_calls(draft: Draft, call: ev.Call) -> Iterator[tuple[Frame, OpenCall]]:
-    """Found one by one, since in a long queue the first is nearly always reason enough to wait."""
-    for frame in draft.state.frames.to_read():
-        for other in frame.calls.values():
-            if other.call.kind == "tool" and other.call.id != call.id:
-                yield frame, other
-
-
-def _locks(draft: Draft, frame: Frame, call: ev.Call) -> list[Lock]:
-    tool = draft.seat(frame).tools.get(call.name)
-    if tool is None or call.problem:
-        return []
-    return draft.team.rules.locks(call)

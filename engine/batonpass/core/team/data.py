@@ -8,7 +8,15 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import PydanticSerializationError, to_json
 
 from batonpass.core.errors import DataError, TeamError, suggest
-from batonpass.core.log.writes import StoredData, Write, after_writes, is_larger, without_generators
+from batonpass.core.log.writes import (
+    StoredData,
+    Write,
+    after_writes,
+    is_larger,
+    note_fit,
+    without_generators,
+    writes_since_fit,
+)
 from batonpass.core.team.additions import Addition
 from batonpass.core.team.field_losses import FieldLosses
 from batonpass.core.team.losses import Loss, differences
@@ -59,6 +67,19 @@ class DataModel:
                 f"The stored data does not fit {self.model.__name__} ({explain(error)}). "
                 "Repair it with Send(text, data={...})."
             ) from None
+
+    def check(self, stored: StoredData) -> None:
+        """Raise as `read` would. What fitted at the last check is not validated again."""
+        writes = writes_since_fit(stored, self)
+        if writes is None or (writes and not self._separable.by_field):
+            self.read(stored)
+        elif writes:
+            new, by_item = after_writes({}, writes), self._separable.by_item
+            try:
+                self.read({name: (new if name in by_item else stored)[name] for name in new})
+            except DataError:
+                self.read(stored)  # Only this can say where the fault lies.
+        note_fit(stored, self)
 
     def changes(self, op: Literal["set", "add"], values: Mapping[str, Any]) -> list[Write]:
         """Python values as changes that can be kept until they are committed.

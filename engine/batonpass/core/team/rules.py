@@ -72,10 +72,6 @@ class Lock(NamedTuple):
     key: Hashable | None
     """The part of the resource that is locked, or None for all of it."""
 
-    def excludes(self, other: "Lock") -> bool:
-        overlap = self.key is None or other.key is None or self.key == other.key
-        return overlap and self.resource == other.resource
-
 
 class Part(Protocol):
     """Keeps a state that several rules may need. Of equal parts, the engine runs only one."""

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from batonpass.core.compiled.environment import Environment
@@ -59,7 +60,7 @@ class Rerun:
 
 def rerun(
     runner: Subject,
-    events: Iterable[Exported] | str | bytes,
+    events: Iterable[Exported] | Path | str | bytes,
     *,
     deps: Any = None,
     live: bool = False,
@@ -72,7 +73,7 @@ def rerun(
     `events` is not one whole log.
 
     Args:
-        events: A conversation's events, or its export: the text, its lines or an open file.
+        events: A conversation's events, or its export: a `Path`, an open file, text or lines.
         deps: What `approval` and `enabled` functions get. By default it comes from `deps_factory`.
         live: Whether the team's models answer, so that each reply is compared with the stored
             one. Instruction functions and `before_model` hooks then run too.
@@ -130,14 +131,18 @@ def _tell_nobody(after: tuple[int, float], events: Sequence[Event]) -> None:
     """A rerun has no followers."""
 
 
-def _read(events: Iterable[Exported] | str | bytes) -> tuple[str | None, list[Event]]:
+def _read(events: Iterable[Exported] | Path | str | bytes) -> tuple[str | None, list[Event]]:
     """The id that an export gives, and the log."""
+    if isinstance(events, Path):
+        events = events.read_bytes()
+    if isinstance(events, str) and events.strip() and "{" not in events:
+        raise StoreError(f"That text is no export. For a file, pass Path({events!r:.200}).")
     if isinstance(events, str | bytes):
         events = [events]
     if not isinstance(events, Iterable) or isinstance(events, Mapping | BaseEvent):
         raise StoreError(
             f"rerun takes a conversation's events or its export, not {type(events).__name__}. "
-            "Pass `await runner.events(id)`, or the text of an exported file."
+            "Pass `await runner.events(id)`, or the Path of an exported file."
         )
     items = list(events)
     texts = [item for item in items if isinstance(item, str | bytes)]
