@@ -4,11 +4,13 @@ python -m tests.ollama.goals MODEL BASE_URL REPORT_FILE
 """
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 from batonpass import Limits, OpenAIModel, Runner
 from batonpass.evals import Case, Judge, Turn, compare_sync
 from batonpass.evals.chat import lines_of
+from batonpass.models.profiles import PROFILES
 from batonpass_patterns import Handoff, Router, Supervisor
 from tests.ollama.trial import AGENTS
 
@@ -42,8 +44,10 @@ def show(trial):
 
 
 def main(name, base_url, report_file):
+    # Without the schema, this model's verdicts are seldom JSON. Only the judge has an output type.
+    profile = replace(PROFILES["ollama"], structured_output=True)
     model = OpenAIModel(
-        name, base_url=base_url, profile="ollama", max_retries=0, temperature=0, max_tokens=60
+        name, base_url=base_url, profile=profile, max_retries=0, temperature=0, max_tokens=100
     )
     teams = {
         pattern.__name__: Runner(pattern(AGENTS[0], AGENTS[1:]), model=model, limits=LIMITS)
