@@ -80,8 +80,10 @@ def failures_before(outcome: Reply | Exception) -> tuple[str, ...]:
 
 
 def total_usage(charges: Sequence[Charge]) -> Tokens | None:
+    if len(charges) < 2:
+        return charges[0].usage if charges else None
     counts = {name: sum(getattr(c.usage, name) for c in charges) for name in Tokens.model_fields}
-    return Tokens(**counts) if charges else None
+    return Tokens(**counts)
 
 
 async def respond_or_fall_back(

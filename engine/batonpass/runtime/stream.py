@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from batonpass.core.errors import BatonpassError
@@ -62,15 +62,13 @@ class Stream:
             raise error
         return None
 
-    def __aiter__(self) -> Stream:
+    def __aiter__(self) -> AsyncIterator[Event]:
         if not self._reader:
             raise StreamNotEntered(USAGE)
-        return self
+        return self._reader
 
     async def __anext__(self) -> Event:
-        if not self._reader:
-            raise StreamNotEntered(USAGE)
-        return await self._reader.__anext__()
+        return await anext(aiter(self))
 
 
 def cancel_turn(stream: Stream) -> None:

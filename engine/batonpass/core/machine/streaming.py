@@ -20,16 +20,20 @@ def speaks(team: CompiledTeam, state: State, frame: Frame) -> bool:
         seat.agent and (seat.agent.output is not None or seat.agent.output_to)
     ):
         return False
-    hearing = (rule for rule in team.rules if rule.on is None or "replied" in rule.on)
-    if any(monitor_of(rule).reads_words for rule in hearing):
-        return False
-    draft = Draft(team, state, state.at)
-    if draft.objection(ev.Replied(**draft.head(frame), text="", author=frame.agent)):
+    if "replied" in team.rules.types and _may_be_refused(team, state, frame):
         return False
     return all(
         knows_who_speaks(pattern) and pattern.speaks(visit_for(team, frame, level))
         for level, pattern in enumerate(seat.patterns)
     )
+
+
+def _may_be_refused(team: CompiledTeam, state: State, frame: Frame) -> bool:
+    hearing = (rule for rule in team.rules if rule.on is None or "replied" in rule.on)
+    if any(monitor_of(rule).reads_words for rule in hearing):
+        return True
+    draft = Draft(team, state, state.at)
+    return bool(draft.objection(ev.Replied(**draft.head(frame), text="", author=frame.agent)))
 
 
 def prefaces_in(team: CompiledTeam, log: Sequence[ev.Event]) -> set[int]:

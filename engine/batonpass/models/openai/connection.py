@@ -1,17 +1,13 @@
-"""The `openai` package's clients, one for each event loop. Importing this imports `openai`."""
+"""Posts a request through the `openai` package, and reads it. Importing this imports `openai`."""
 
-import asyncio
 import json
 import math
-import ssl
 from collections.abc import AsyncGenerator, Mapping
-from contextlib import aclosing, nullcontext, suppress
-from functools import cache, partial
+from contextlib import aclosing, nullcontext
+from functools import partial
 from typing import Any, cast
-from urllib.parse import quote, urlsplit
-from urllib.request import getproxies
+from urllib.parse import quote
 
-import aiohttp
 import anyio
 import httpx2
 import openai
@@ -21,37 +17,17 @@ from batonpass.models.error_bodies import classify
 from batonpass.models.errors import (
     EndpointError,
     EndpointUnavailable,
-    RateLimited,
     ReplyCutOff,
 )
 from batonpass.models.openai.address import Address
+from batonpass.models.openai.clients import failure_of, new_client
 from batonpass.models.openai.encoding import Json
 from batonpass.models.openai.event_stream import EventSplitter
 from batonpass.models.openai.reader import Reader
 from batonpass.models.per_loop import PerLoop
 
-# The model's deadline covers the whole call, so only connecting needs a limit of its own.
-_TIMEOUT = httpx2.Timeout(None, connect=5)
 # How long a stream whose reply is over may take to send its usage and close.
 _LINGER = 5.0
-
-
-class _ForeignClient(openai.AsyncOpenAI):
-    """A client that sends none of the headers that the `OPENAI_*` variables set."""
-
-    @property
-    def default_headers(self) -> dict[str, str | openai.Omit]:
-        kind = "application/json"
-        return {"Accept": kind, "Content-Type": kind, "User-Agent": self.user_agent}
-
-
-class _AioHttpClient(openai.DefaultAioHttpClient):
-    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        """The SDK retries only httpx's errors, and leaves that of a garbled response as it is."""
-        try:
-            return await super().send(request, **options)
-        except aiohttp.ClientResponseError as error:
-            raise httpx2.RemoteProtocolError(error.message, request=request) from error
 
 
 class Connection:
@@ -66,7 +42,7 @@ class Connection:
     ) -> None:
         self._address = address
         self._given = client
-        self._own = PerLoop(partial(_new_client, address, key))
+        self._own = PerLoop(partial(new_client, address, key))
         headers = dict(options.get("headers", {}))
         if client is None and not key and "authorization" not in map(str.lower, headers):
             headers["Authorization"] = openai.omit
@@ -99,7 +75,7 @@ class Connection:
                     stream=stream,
                 )
             except openai.APIStatusError as error:
-                raise _failure(error.response) from None
+                raise failure_of(error.response) from None
             except openai.APIConnectionError as error:
                 raise EndpointUnavailable(
                     f"no connection ({_cause(error)}). Check the address and that it is running"
@@ -122,41 +98,6 @@ class Connection:
     async def aclose(self) -> None:
         """Close this loop's client, once the calls that are using it have ended."""
         await self._own.aclose()
-
-
-def _new_client(address: Address, key: str) -> openai.AsyncOpenAI:
-    kind = openai.AsyncOpenAI if address.ambient else _ForeignClient
-    return kind(
-        base_url=address.url,
-        api_key=key or "none",
-        timeout=_TIMEOUT,
-        http_client=_http_client_class(address.url)(
-            verify=_ssl_context(), event_hooks={"response": [_spare_retries]}
-        ),
-    )
-
-
-def _http_client_class(url: str) -> type[httpx2.AsyncClient]:
-    """aiohttp costs half as much, but cannot serve trio, a SOCKS proxy or a password in a URL."""
-    on_asyncio = anyio.get_cancelled_exc_class() is asyncio.CancelledError
-    has_socks = any(proxy.startswith("socks") for proxy in getproxies().values())
-    if on_asyncio and not has_socks and "@" not in urlsplit(url).netloc:
-        return _AioHttpClient
-    return openai.DefaultAsyncHttpxClient
-
-
-@cache
-def _ssl_context() -> ssl.SSLContext:
-    # Loading the certificates costs more than ten calls do.
-    return httpx2.create_ssl_context()
-
-
-async def _spare_retries(response: httpx2.Response) -> None:
-    """The SDK retries by status, but an empty account or an overlong prompt stays that way."""
-    if response.status_code >= 429:
-        await response.aread()
-        if not isinstance(_failure(response), RateLimited | EndpointUnavailable):
-            response.headers["x-should-retry"] = "false"
 
 
 async def _read(response: httpx2.Response, stream: bool, reader: Reader) -> None:
@@ -200,18 +141,6 @@ def _object(data: bytes) -> Json:
     if not isinstance(value, dict):
         raise classify(value)
     return value
-
-
-def _failure(response: httpx2.Response) -> EndpointError:
-    try:
-        body = json.loads(response.content)
-    except ValueError:
-        body = response.text
-    error = classify(body, response.status_code)
-    for header, per_second in (("retry-after", 1), ("retry-after-ms", 1000)):
-        with suppress(KeyError, ValueError):
-            error.retry_after = float(response.headers[header]) / per_second
-    return error
 
 
 def _cause(error: BaseException) -> str:
