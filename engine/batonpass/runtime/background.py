@@ -22,6 +22,7 @@ class Background:
     ) -> None:
         self.error: BaseException | None = None
         """What `work` raised, unless that was a cancellation."""
+        self.ended = False
         self._on_end = on_end
         self._ended = anyio.Event()
         loop = anyio.lowlevel.current_token().native_token
@@ -35,10 +36,6 @@ class Background:
             from trio.lowlevel import spawn_system_task
 
             spawn_system_task(self._run_on_trio, work, context=contextvars.copy_context())
-
-    @property
-    def ended(self) -> bool:
-        return self._ended.is_set()
 
     async def wait(self) -> None:
         """Wait for the end. A cancellation of the waiting task is raised only after that."""
@@ -67,6 +64,7 @@ class Background:
             self._end()
 
     def _end(self) -> None:
+        self.ended = True
         self._ended.set()
         self._on_end()
 

@@ -60,11 +60,11 @@ async def start(conversations: Conversations, order: Order, reasoning: bool = Fa
     # Sharing a feed gives a repeat the live text too. Any other repeat is found in the log.
     key = order.conversation, order.message_id, order.user
     feed = conversations.started.get(key) if order.message_id else None
-    if feed is None or feed not in conversations.unattended or not await feed.has_event(0):
+    if feed is None or feed not in conversations.unattended or not await feed.has_begun():
         feed = conversations.feed(order, Caller(reasoning=reasoning, from_beginning=True))
         feed.leave_unattended()
         conversations.started[key] = feed
-        if not await feed.has_event(0):
+        if not await feed.has_begun():
             await feed.wait_for_outcome()
     first = feed.events[0]
     assert first

@@ -39,8 +39,8 @@ class Feed:
         self.outcome: Outcome | None = None
         self._run, self._unattended = run, unattended
         self._progress: dict[str, deque[int]] = {}  # by call, the indexes of its latest reports
-        self._bell, self._everything, self._schedule = Bell(), anyio.CancelScope(), scheduler()
-        self._end = Bell()
+        self._everything, self._schedule = anyio.CancelScope(), scheduler()
+        self.news, self._end = Bell(self._schedule), Bell()
         caller.reader = self._put
         # The turn is in no task group of a reader's, so that it can outlive them.
         self.task = Background(self._produce, on_end=self._ended)
@@ -57,13 +57,10 @@ class Feed:
         else:
             self._schedule(scope.cancel)
 
-    async def has_event(self, index: int) -> bool:
-        """Wait for the event at `index`. False if the turn has ended without one."""
-        while True:
-            heard, ended = self._bell.rings, self.task.ended
-            if index < len(self.events) or ended:
-                return index < len(self.events)
-            await self._bell.wait(heard)
+    async def has_begun(self) -> bool:
+        """Wait for the first event. False if the turn has ended without one."""
+        await self.news.wait(0)
+        return bool(self.events)
 
     async def wait_for_end(self) -> None:
         await self._end.wait(0)
@@ -85,13 +82,13 @@ class Feed:
             if len(latest) > MAX_PROGRESS:
                 self.events[latest.popleft()] = None
         self.events.append(event)
-        self._bell.ring()
+        self.news.ring()
 
     def _ended(self) -> None:
         if self in self._unattended and self.events and self.task.error:
             logger.error("A turn broke off: %s", self.task.error)
         self._unattended.pop(self, None)
-        self._bell.ring()
+        self.news.ring()
         self._end.ring()
 
 
@@ -113,12 +110,18 @@ class Reader:
 
     async def __anext__(self) -> Event:
         feed = self._feed
-        while self._index < len(feed.events) or await feed.has_event(self._index):
-            self._index += 1
-            if event := feed.events[self._index - 1]:
-                if self._is_alone:
-                    feed.events[self._index - 1] = None
-                return event
+        while True:
+            heard, ended, index = feed.news.rings, feed.task.ended, self._index
+            if index < len(feed.events):
+                self._index += 1
+                if event := feed.events[index]:
+                    if self._is_alone:
+                        feed.events[index] = None
+                    return event
+            elif ended:
+                break
+            else:
+                await feed.news.wait(heard)
         if feed.task.error and not self.has_raised:
             self.has_raised = True
             raise feed.task.error
