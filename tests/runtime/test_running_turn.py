@@ -1,5 +1,8 @@
 """`runner.start`: a turn outlives its caller, and a repeated message id joins it."""
 
+import gc
+import weakref
+
 import anyio
 import pytest
 
@@ -212,3 +215,15 @@ async def test_the_texts_of_two_branches_are_never_joined():
     deltas = [e async for e in joined_events(turn) if e.type == "text_delta"]
     for name in "ab":
         assert "".join(delta.text for delta in deltas if delta.agent == name) == f"{name}12"
+
+
+async def test_an_ended_turns_text_is_freed_without_the_garbage_collector():
+    turn = await Runner(Agent("a"), model=FunctionModel(lambda request: "Hello.")).start("Hi")
+    gc.disable()
+    try:
+        pieces = [weakref.ref(e) async for e in turn.events() if e.type == "text_delta"]
+        del turn
+        await anyio.wait_all_tasks_blocked()
+        assert [piece() for piece in pieces] == [None]
+    finally:
+        gc.enable()

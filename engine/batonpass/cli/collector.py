@@ -6,4 +6,4 @@ import gc
 def tune_collector() -> None:
     """By default it takes half the CPU of a process that holds thousands of turns at once."""
     gc.freeze()
-    gc.set_threshold(50_000, 50, 2)
+    gc.set_threshold(50_000)

@@ -23,7 +23,7 @@ class Background:
         self.error: BaseException | None = None
         """What `work` raised, unless that was a cancellation."""
         self.ended = False
-        self._on_end = on_end
+        self._on_end: Callable[[], None] | None = on_end
         self._ended = anyio.Event()
         loop = anyio.lowlevel.current_token().native_token
         if isinstance(loop, asyncio.AbstractEventLoop):
@@ -66,7 +66,10 @@ class Background:
     def _end(self) -> None:
         self.ended = True
         self._ended.set()
-        self._on_end()
+        # It is let go, since it usually belongs to whoever holds this.
+        on_end, self._on_end = self._on_end, None
+        if on_end:
+            on_end()
 
 
 async def to_the_end(work: Callable[[], Awaitable[object]], seconds: float) -> None:

@@ -88,6 +88,7 @@ class Feed:
         if self in self._unattended and self.events and self.task.error:
             logger.error("A turn broke off: %s", self.task.error)
         self._unattended.pop(self, None)
+        self.caller.reader = None  # In a cycle, every piece of text would wait for the collector.
         self.news.ring()
         self._end.ring()
 
