@@ -10,9 +10,8 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
-from queue import Empty, SimpleQueue
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from batonpass.core.errors import StoreError
@@ -23,6 +22,7 @@ T = TypeVar("T")
 
 EXIT_SECONDS = 3
 RETRY_SECONDS = 0.02
+POLL_SECONDS = 0.001
 MOST_AT_ONCE = 256
 MOST_BYTES = 1_000_000
 
@@ -103,8 +103,10 @@ class Worker:
         if not jobs:
             taken.append(self._jobs.get())
         elif jobs[0].error:
-            with suppress(Empty):
-                taken.append(self._jobs.get(timeout=RETRY_SECONDS))
+            # Before Python 3.13, `get(timeout=)` waits for ever if this thread is held up in it.
+            retry_at = time.monotonic() + RETRY_SECONDS
+            while self._jobs.empty() and time.monotonic() < retry_at:
+                time.sleep(POLL_SECONDS)
         while len(taken) < MOST_AT_ONCE and not self._jobs.empty():
             taken.append(self._jobs.get())
         jobs += filter(None, taken)
