@@ -6,8 +6,8 @@ from script import ANSWER, Script
 
 import batonpass as bp
 from batonpass.rules import never_flows
-from batonpass_patterns import Parallel
-from growth import case, stopwatch
+from batonpass_patterns import Parallel, Sequential, Supervisor
+from growth import WIDE, case, stopwatch
 from growth.wide import Note, calling
 
 ANSWERS = bp.FunctionModel(lambda request: ANSWER)
@@ -48,6 +48,23 @@ async def parallel(size: int) -> bp.Runner:
     for _ in range(size):
         assert (await runner.run("Hi", conversation="c")).reply.count(ANSWER) == 2
     return runner
+
+
+@case("Steps of a Sequential", 100)
+async def steps(size: int) -> bp.Runner:
+    async def work() -> str:
+        return ANSWER
+
+    team = Sequential([bp.step(name=f"step{n}")(work) for n in range(size)], name="all")
+    return await chat(bp.Runner(team, limits=WIDE), 1)
+
+
+@case("Delegations in one turn, one after another", 100)
+async def delegations(size: int) -> bp.Runner:
+    replies = iter([*(bp.call("member", task=str(n)) for n in range(size)), ANSWER])
+    lead = bp.Agent("lead", model=bp.FunctionModel(lambda request: next(replies)))
+    team = Supervisor(lead, [bp.Agent("member")], mode="tool")
+    return await chat(bp.Runner(team, model=ANSWERS, limits=WIDE), 1)
 
 
 @case("Messages that are each edited", 100)

@@ -210,3 +210,44 @@ async def started(size: int) -> None:
     all_started.set()
     await runner.aclose()
     assert {(await turn.result()).reply for turn in turns} == {ANSWER}
+
+
+async def _items_under_a_fact(size: int, same: str | None) -> bp.Runner:
+    async def look_up(order: str) -> str:
+        """Find an order."""
+        await asyncio.sleep(0)
+        return ANSWER
+
+    def reply(request: bp.Request) -> bp.Reply:
+        has_looked = request.messages[-1].role == "tool"
+        return bp.say(ANSWER) if has_looked else bp.call("look_up", order=request.user_text)
+
+    fact = result_of("look_up", same=same)
+    rule = only_if("look_up", lambda before=None: True, "No.", before=fact)
+    team = Map(items(size), bp.Agent("clerk", tools=[look_up]), concurrency=size)
+    runner = bp.Runner(team, model=bp.FunctionModel(reply), limits=WIDE, rules=[rule])
+    result = await runner.run("Go.", conversation="c")
+    assert result.reply and result.reply.count(ANSWER) == size
+    return runner
+
+
+@case("Items of a Map at once, whose calls a rule takes in turn", 8)
+async def items_in_turn(size: int) -> bp.Runner:
+    return await _items_under_a_fact(size, None)
+
+
+@case("Items of a Map at once, each on its own key of a rule", 8)
+async def items_by_key(size: int) -> bp.Runner:
+    return await _items_under_a_fact(size, "order")
+
+
+@case("Messages at once in one conversation, with ids", 100)
+async def line(size: int) -> bp.Runner:
+    async def reply(request: bp.Request) -> str:
+        await asyncio.sleep(0)
+        return ANSWER
+
+    runner = bp.Runner(bp.Agent("clerk", context=bp.Window(4)), model=bp.FunctionModel(reply))
+    turns = (runner.run("Hi", conversation="c", message_id=str(n)) for n in range(size))
+    assert {result.reply for result in await asyncio.gather(*turns)} == {ANSWER}
+    return runner

@@ -5,9 +5,10 @@ from functools import reduce
 from operator import add
 
 import pytest
+from pydantic import BaseModel
 
 from batonpass import Answer, Approve, Limits, Reject, call
-from batonpass.core.machine.call_queue import CallQueue
+from batonpass.core.machine.call_queue import CallQueue, WaitingFrames
 from batonpass.rules import at_most, only_if, result_of, total_at_most
 from batonpass_patterns import Parallel
 from tests.rules.shop import (
@@ -110,17 +111,29 @@ def random_call(rng):
     return rng.choice([get(key, **how), cancel(key, **how)] * 3 + [refund(lag, key)] * 2 + [ship])
 
 
-@pytest.mark.parametrize("seed", range(20))
+class Nothing(BaseModel):
+    pass
+
+
+@pytest.mark.parametrize("seed", range(48))
 def test_calls_start_just_as_if_every_waiting_one_were_asked_each_time(seed, monkeypatch):
     def log():
         rng, shop = random.Random(seed), Shop()
-        rules = UNSHIPPED, only_if("refund", lambda it: True, "No", it=result_of("get_order"))
-        chat = Chat(Parallel([shop.agent(name) for name in "ab"]), *rules[: 1 + seed % 2])
-        script = {n: [reduce(add, [random_call(rng) for _ in range(8)]), "Done."] for n in "ab"}
-        return [(event.type, getattr(event, "call", None)) for event in chat.turn(**script).events]
+        unkeyed = only_if("refund", lambda it: True, "No", it=result_of("get_order"))
+        on_data = only_if("refund", lambda data: True, "No")
+        rules = [[UNSHIPPED], [UNSHIPPED, unkeyed], [UNSHIPPED, on_data]][seed % 3]
+        limits = Limits(tool_calls=rng.choice([100, 100, 6]))
+        chat = Chat(Parallel(list(map(shop.agent, "abcd"))), *rules, data=Nothing, limits=limits)
+
+        def reply():
+            return reduce(add, [random_call(rng) for _ in range(rng.randint(1, 4))])
+
+        result = chat.turn(**{name: [reply(), reply(), "Done."] for name in "abcd"})
+        return result.status, [(e.type, getattr(e, "call", None)) for e in result.events]
 
     found = log()
     monkeypatch.setattr(CallQueue, "rest_wait", False)
+    monkeypatch.setattr(WaitingFrames, "to_ask", lambda self: sorted(self._draft.awake))
     assert found == log()
 
 

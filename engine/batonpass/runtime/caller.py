@@ -37,12 +37,12 @@ class Caller:
         """Interrupt the turn for which the lease is now held."""
         (self.recovery or self).stop.cancel()
 
-    def relay(self, events: Sequence[ev.Event], streamed: str = "") -> None:
+    def relay(self, events: Sequence[ev.Event], streamed: Sequence[str] = ()) -> None:
         """Pass on stored events. A reply that was not `streamed` goes out as text first."""
         for event in events:
             # The closing of a crashed turn is stored with the next one, but is no part of it.
             if self.reader and event.seq > self.last_seq and event.turn == events[-1].turn:
-                if event.type == "replied" and event.text.strip() not in streamed:
+                if event.type == "replied" and event.text.strip() not in "".join(streamed):
                     same = event.model_dump(include={"turn", "agent", "frame", "at", "text"})
                     self.reader(ev.TextDelta(**same, seq=event.seq - 1, to_user=True))
                 self.last_seq = event.seq

@@ -27,7 +27,9 @@ def size(messages: Iterable[Message]) -> int:
     """About how many characters of a model's context these take."""
     total = 0
     for message in messages:
-        total += FRAMING + len(message.text) + _state_size(message)
+        total += FRAMING + len(message.text)
+        if message.native:
+            total += _state_size(message)
         for call in message.calls:
             total += FRAMING + len(call.name) + len(call.arguments)
         for file in message.attachments:

@@ -52,6 +52,7 @@ class CompiledTeam:
         self.data = data
         self.environment = Environment()
         self._surroundings: dict[str, str] = {}
+        self._moves_hashes: dict[int, str] = {}  # by the `id` of each pattern
         self.seats: dict[Path, Seat] = {}
         self.agents: dict[str, Agent] = {}
         self.humans: dict[str, Seat] = {}
@@ -132,9 +133,14 @@ class CompiledTeam:
         """A hash of each place at which `step` stands, and of the patterns' own moves around it."""
         if step not in self._surroundings:
             seats = (seat for seat in self.seats.values() if seat.name == step and seat.agent)
-            places = sorted(repr((s.path, [_own_moves(p) for p in s.patterns])) for s in seats)
-            self._surroundings[step] = hashlib.sha256(repr(places).encode()).hexdigest()[:8]
+            places = sorted((s.path, list(map(self._moves_hash, s.patterns))) for s in seats)
+            self._surroundings[step] = _short_hash(places)
         return self._surroundings[step]
+
+    def _moves_hash(self, pattern: Pattern) -> str:
+        if id(pattern) not in self._moves_hashes:
+            self._moves_hashes[id(pattern)] = _short_hash(_own_moves(pattern))
+        return self._moves_hashes[id(pattern)]
 
     def output(self, author: str, text: str) -> Any:
         """`text` as the `output` type of its author, if it has one and the text is of it."""
@@ -314,6 +320,10 @@ def _own_moves(pattern: Pattern) -> object:
     start = pattern.start()
     moves = sorted((name, after) for name in pattern.members for after in pattern.successors(name))
     return sorted(name for name, _ in branches(start)) if isinstance(start, Fork) else start, moves
+
+
+def _short_hash(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:8]
 
 
 def _is_container(seat: Seat) -> bool:

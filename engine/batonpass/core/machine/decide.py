@@ -48,7 +48,7 @@ def decide(
         return Decision(draft.events, draft.state, draft.cause)
     first, others = (input[0], input[1:]) if isinstance(input, list) else (input, ())
     _record(draft, first, user)
-    draft.by_command = not isinstance(first, fx.EffectResult)
+    draft.by_command = draft.report is None
     if team.data and draft.by_command:
         _fail_if_data_misfits(draft)
     frames = draft.state.frames.to_read()
@@ -63,7 +63,8 @@ def decide(
 
 
 def _record(draft: Draft, input: fx.Input, user: str | None) -> None:
-    draft.ended_calls = [] if type(input) is fx.ToolReturned else None
+    draft.report = input if isinstance(input, fx.EffectResult) else None
+    draft.ended_calls, draft.has_started_a_call = [], False
     match input:
         case fx.ModelAnswered():
             _model_answered(draft, input)

@@ -12,6 +12,7 @@ from batonpass.core.errors import DataError
 from batonpass.core.log import events as ev
 from batonpass.core.log.commands import checked_by
 from batonpass.core.log.writes import Write
+from batonpass.core.machine.effects import EffectResult
 from batonpass.core.machine.fold import fold
 from batonpass.core.machine.state import Frame, Home, OpenCall, State, WaitingCall
 from batonpass.core.team.outcome import Outcome
@@ -52,8 +53,12 @@ class Draft:
         """For the text of each answer that a pattern has just made, that pattern's level."""
         self.awake: set[int] = set()
         """The frames that may have something to do. The others wait for a report or a return."""
-        self.ended_calls: list[ev.Call] | None = None
-        """Kept only after a tool's report, since all that it can free is what such calls held."""
+        self.report: EffectResult | None = None
+        """The input that is being settled, unless it is a command."""
+        self.ended_calls: list[ev.Call] = []
+        """Those since that input. A call that waited can start only if one of these held it up."""
+        self.has_started_a_call = False
+        """Since that input."""
         self.limit: str | None = None
         """Why some frame cannot go on. The turn stops once nothing else is running."""
         self.cause: Exception | None = None
@@ -120,10 +125,6 @@ class Draft:
         is_text = outcome.author in self.team.steps and outcome.ok and outcome.output is None
         return is_text and self.team.output(outcome.author, outcome.text) is not None
 
-    def note_end(self, call: ev.Call) -> None:
-        if self.ended_calls is not None:
-            self.ended_calls.append(call)
-
     def close(
         self,
         frame: Frame,
@@ -135,7 +136,7 @@ class Draft:
     ) -> None:
         """Give a call a result that is the engine's and not the tool's."""
         call = open_call.call
-        self.note_end(call)
+        self.ended_calls.append(call)
         self.void_request(frame, open_call, result)
         if open_call.by_tool:
             self.refuse_transfer(frame, call.target or "", result, call=call.id, rule=rule)

@@ -69,11 +69,12 @@ def visit_for(
     """What the pattern at `level` is told of `frame`. It gets a copy of its state."""
     path, memory = frame.position.path, frame.position.memory
     state = memory[level] if level < len(memory) else None
+    latest = {found.member: found.ending for found in frame.returns}
     return Visit(
         member=path[level] if level < len(path) else frame.agent,
         state=None if state is None else from_json(to_json(state)),
         retried="pattern" in frame.retries or bool(frame.position.branches),
-        returns={found.member: outcome_of(team, found.ending) for found in frame.returns},
+        returns={member: outcome_of(team, ending) for member, ending in latest.items()},
         _reader=team.environment,
         _read_data=read_data,
     )

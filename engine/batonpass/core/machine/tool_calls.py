@@ -29,6 +29,8 @@ def start_tool(draft: Draft, frame: Frame, open_call: OpenCall, queue: CallQueue
         draft.add(event)
         if draft.seat(frame).tools[event.tool].external:
             request_approval(draft, frame, frame.calls[event.call], external=True)
+        else:
+            draft.has_started_a_call = True
 
 
 def answer_tool(draft: Draft, frame: Frame, returned: ToolReturned) -> None:
@@ -70,7 +72,7 @@ def started(
 def finish_tool(draft: Draft, returned: ToolReturned) -> None:
     frame = draft.state.frames[returned.frame]
     open_call = frame.calls[returned.call]
-    draft.note_end(open_call.call)
+    draft.ended_calls.append(open_call.call)
     try:
         is_done_again = open_call.work in draft.state.past.committed
         writes = () if is_done_again else draft.commit(returned.changes, returned.built_on)

@@ -34,6 +34,8 @@ from batonpass.stores.full import with_defaults
 from batonpass.stores.protocol import WAIT_SECONDS, Lease, Store
 
 CANCELLED = GiveUp("cancelled", "the turn was cancelled")
+# Once a conversation has this many followers, a message that waits for it looks on only later.
+CROWD, CROWD_SECONDS = 10, 5
 
 _instances: weakref.WeakSet["Conversations"] = weakref.WeakSet()
 _instances_lock = threading.Lock()
@@ -207,10 +209,13 @@ class Conversations:
 
     async def _relay_turn(self, order: Order, caller: Caller, seen: list[Event]) -> bool:
         """Put in `seen` the turn that `order`'s message id begins. Returns True at its end."""
-        after = self._seq_before(order.conversation, order.message_id or "")
-        async with self.follow(order.conversation, after, order.user) as events:
+        id, message_id = order.conversation, order.message_id or ""
+        # Otherwise each message in a long line would follow every turn before its own.
+        if self._followers.count(id) >= CROWD and not await self.has_message(id, message_id):
+            await anyio.sleep(CROWD_SECONDS)
+        async with self.follow(id, self._seq_before(id, message_id), order.user) as events:
             async for event in events:
-                if seen or event.message_id == order.message_id:
+                if seen or event.message_id == message_id:
                     seen.append(event)
                     caller.relay([event])
                     if event.type == "turn_ended":

@@ -38,6 +38,9 @@ class Followers:
         for follower in self.by_conversation.get(id, ()):
             follower.push(place, events)
 
+    def count(self, id: str) -> int:
+        return len(self.by_conversation.get(id, ()))
+
     def add(self, id: str, follower: Following) -> None:
         with self._lock:
             self.by_conversation[id] = (*self.by_conversation.get(id, ()), follower)

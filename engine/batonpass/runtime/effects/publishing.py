@@ -28,13 +28,13 @@ def live_head(turn: TurnContext, frame: Frame) -> Head:
 
 def streamer(turn: TurnContext, frame: Frame) -> Callable[[str], None]:
     to_user = speaks(turn.config.team, turn.conversation.state, frame)
-    turn.streamed, offset = "", 0
+    turn.streamed, offset = [], 0
 
     def on_text(text: str) -> None:
         nonlocal offset
         text = clean(text)
         if to_user:
-            turn.streamed += text
+            turn.streamed.append(text)
         head = live_head(turn, frame)
         turn.publish(ev.TextDelta(**head, text=text, to_user=to_user, offset=offset))
         offset += len(text)

@@ -85,8 +85,8 @@ class TurnContext:
     """The calls that are due to hooks which observe stored events."""
     cause: BaseException | None = None
     """The last exception behind a failure."""
-    streamed: str = ""
-    """What the latest model call has streamed to the user."""
+    streamed: list[str] = field(default_factory=list)
+    """The pieces that the latest model call has streamed to the user."""
     starts: dict[str, Start] = field(default_factory=dict)
     """Of sync tools, by call id. A call resumed after a crash has none: it may have begun."""
 

@@ -32,12 +32,16 @@ class Answer:
         self._view = turns.view() if streams else ChatView()
         self._eager = turns.eager
         self._conversation = conversation
-        self.text = "\n\n".join(map(_text, missed))
+        self._pieces = ["\n\n".join(map(_text, missed))] if missed else []
         self.attachments = [file for reply in missed for file in files_of(reply)]
         self.citations = [cited for reply in missed for cited in citations_of(reply)]
         self.events: list[Event] = []
         """The turn's stored events so far."""
         self._has_missed = bool(missed)
+
+    @property
+    def text(self) -> str:
+        return "".join(self._pieces)
 
     @property
     def ending(self) -> TurnEnded:
@@ -52,7 +56,7 @@ class Answer:
             self.events.append(event)
         added = ""
         for shown in self._view.add(event):
-            gap = "\n\n" if self.text or added else ""
+            gap = "\n\n" if self._pieces or added else ""
             match shown:
                 case Piece():
                     added += gap + shown.text if shown.is_first else shown.text
@@ -68,7 +72,8 @@ class Answer:
                     # The reference also makes this history unlike any other, so that what an
                     # operator does next is sure to reach the right client.
                     added += f"{gap}{shown.notice} (Reference {self._conversation[-8:]})"
-        self.text += added
+        if added:
+            self._pieces.append(added)
         return added
 
 
