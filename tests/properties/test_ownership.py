@@ -159,7 +159,7 @@ def dropping_the_first_key(judge):
         (calls, "_note_effect", forgetting_commits, "the writes give|so are its writes"),
         (jobs, "_starts_work", lambda _: lambda _: False, "starts a workflow again"),
         (fold, "job_ended", leaving_the_job_open, "the open jobs are|though it is not open"),
-        (wording, "job", lambda _: lambda _: wording.note("A job ended."), "the answer is lost"),
+        (wording, "job", lambda _: lambda *_: wording.note("A job ended."), "the answer is lost"),
         (transcript, "without_words", lambda _: list, "which was taken back"),
         (files, "of_answer", lambda _: lambda *_: (), "a file that is lost"),
     ],

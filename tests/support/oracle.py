@@ -448,7 +448,6 @@ def _views(root, events, requests):
             yield f"{request.agent} was shown a message that was turned away"
         messages = [m for m in request.messages if m.role != "system"]
         text = " ".join(m.text + "".join(c.arguments for c in m.calls) for m in messages)
-        text = re.sub(r"> (safe)?job_\d+\(.*", "", text)  # A job's end names its call, to all.
         owners = set(re.findall(r"secret(\d+)", text)) - {str(options["number"])}
         if owners and options["policy"] != "tools":
             yield f"{request.agent} was shown the tool traffic of {owners}"
@@ -465,6 +464,6 @@ def _views(root, events, requests):
         if options["policy"] == "window":
             # Past n come only the user's message, the task, jobs, an unread batch and 2 fillers.
             unread = max((len(m.calls) + 1 for m in messages), default=0)
-            jobs = sum(m.text.startswith("[The job") for m in messages)
+            jobs = sum(m.text.startswith(("[The job", "[A job")) for m in messages)
             if len(messages) > max(options["window"], 2 + jobs + unread) + 2:
                 yield f"{request.agent} was shown {len(messages)} messages"
