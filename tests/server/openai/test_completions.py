@@ -35,6 +35,7 @@ from tests.server.serving import (
     operator_get,
     serving,
 )
+from tests.support.endpoint import Endpoint, Raw
 
 both_ways = pytest.mark.parametrize("stream", [False, True])
 
@@ -108,6 +109,17 @@ def test_a_draft_stays_private_under_a_pattern_that_does_not_say_who_speaks():
     model = ScriptedModel({"writer": ["A private draft."], "reviewer": ["The reply."]})
     with serving(Runner(Reviewed([Agent("writer"), Agent("reviewer")]), model=model)) as http:
         assert ChatClient(http, stream=True).say("hi") == "The reply."
+
+
+def test_a_thought_that_nothing_foretold_fails_no_request_and_is_not_streamed_again():
+    pieces = [{"choices": [{"delta": {"content": text}}]} for text in ("Hmm.\n</think>\n", "Yes.")]
+    with (
+        Endpoint([Raw([*pieces, "[DONE]"])] * 2) as endpoint,
+        serving(Runner(Agent("a"), model=endpoint.model())) as http,
+    ):
+        client = ChatClient(http, stream=True)
+        assert [client.say("one"), client.say("two")] == ["Hmm.\n</think>\nYes.", "Yes."]
+        assert len(listing(http)) == 1
 
 
 def test_a_reply_that_breaks_off_is_an_error_and_not_a_short_reply():

@@ -54,14 +54,17 @@ class Answer:
         """Returns what `event` adds to the text."""
         if not isinstance(event, LiveEvent):
             self.events.append(event)
-        added = ""
+        added, was_sent = "", False
         for shown in self._view.add(event):
             gap = "\n\n" if self._pieces or added else ""
             match shown:
                 case Piece():
                     added += gap + shown.text if shown.is_first else shown.text
+                case Dropped() if event.type == "replied" and _ends_with(shown.text, event.text):
+                    was_sent = True  # The words before the reply turned out to be reasoning.
                 case Said():
-                    added += gap + _text(shown.reply) if shown.draft is None else shown.rest
+                    if not was_sent:
+                        added += gap + _text(shown.reply) if shown.draft is None else shown.rest
                     self.attachments += shown.files
                     self.citations += citations_of(shown.reply)
                 case Dropped() if not self._eager:  # The protocol cannot take words back.
@@ -75,6 +78,10 @@ class Answer:
         if added:
             self._pieces.append(added)
         return added
+
+
+def _ends_with(sent: str, reply: str) -> bool:
+    return bool(reply.strip()) and sent.rstrip().endswith(reply.strip())
 
 
 def _text(reply: Replied | HumanReplied) -> str:
