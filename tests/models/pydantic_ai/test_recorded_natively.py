@@ -17,11 +17,6 @@ GEMINI_FAILURES = {
 }
 
 
-@pytest.fixture
-def anyio_backend():
-    return "asyncio"
-
-
 def anthropic(objects):
     blocks = objects[0].get("content") or [event.get("delta", {}) for event in objects]
     counts = {}
