@@ -70,3 +70,10 @@ async def test_a_thought_that_the_template_opens_is_never_the_reply_and_is_then_
             pass
         assert stream.result.reply == "Hi"
         assert await shown(model, reasoning=True) == "It is 4411.\n"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_an_expected_thought_is_no_part_of_a_reply_on_responses_either(stream):
+    with Endpoint([Raw(response([said("It is 4411.</think>Hi")], stream))]) as endpoint:
+        model = endpoint.model("qwq", api="responses", stream=stream)
+        assert await shown(model, reasoning=True) == "It is 4411."

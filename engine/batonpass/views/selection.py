@@ -106,6 +106,8 @@ class SharedSelection(Selection):
             return _end_of_job(self.agent, entry) if is_told else ()
         if callable(policy) and not all(map(policy, entry.events)):
             return ()
+        if entry.events[0].type == "user_message":  # It counts even if it was taken back.
+            self.holds_messages |= not sight.is_confined(self.view, self.info.room)
         match sight.reading(self.view, self.agent.name, self.info.room, entry.audience):
             case "own":
                 return entry.own

@@ -74,6 +74,17 @@ def test_a_jobs_arguments_are_shown_only_to_those_who_see_its_call(context):
     assert '> ask({"iban":"DE4411"})\n> granted' in play.text("pay")
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("context", [None, bp.Window(9), lambda event: True])
+def test_a_jobs_end_stays_when_the_only_message_before_it_is_taken_back(context, restarts):
+    play, id = desk(["It is approved.", "As I said."], context=context)
+    play(Answer(id, {"approved": True}))
+    if restarts:
+        play.restart()
+    play(bp.Send("Well?", replaces=1))
+    assert '> {"approved":true}' in play.text("a")
+
+
 @pytest.mark.parametrize(("error", "jobs"), [(bp.ToolError("No."), 0), (OSError(), 1)])
 def test_only_a_tool_error_leaves_no_job(error, jobs):
     assert len(desk([], error=error)[0].state.jobs) == jobs

@@ -78,9 +78,10 @@ class ResponsesReader(Reader):
         )
         opaque = any(item["type"] == "reasoning" or item.get("phase") for item in items)
         native = self.native(items) if opaque else None
-        self.words.finish()
+        said = self.words.finish()
+        text = said if self.words.thought else answer_in(items)
         uses, citations = tuple(_uses(items)), tuple(_citations(items))
-        return Reply(answer_in(items), calls, self.usage, native, uses=uses, citations=citations)
+        return Reply(text, calls, self.usage, native, uses=uses, citations=citations)
 
     def _end(self, response: Json) -> None:
         self._response = response
