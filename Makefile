@@ -11,7 +11,7 @@ run: $(VENV)/.run
 
 # Many tests start Python, which would otherwise compile the source anew where it writes no cache.
 test: $(VENV)/.test $(AG_UI)/node_modules
-	$(BIN)/python -m compileall -q engine patterns
+	$(BIN)/python -m compileall -q engine patterns tests/support
 	$(BIN)/pytest -q -n auto $(ARGS)
 
 lint: $(VENV)/.test

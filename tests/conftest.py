@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import signal
@@ -23,6 +24,15 @@ settings.register_profile(
     "deep", settings.get_profile("seeded"), derandomize=False, max_examples=5000
 )
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "seeded"))
+
+
+def pytest_sessionstart():
+    """By default the collector goes through every test and library again and again."""
+    gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
