@@ -231,12 +231,12 @@ async def _items_under_a_fact(size: int, same: str | None) -> bp.Runner:
     return runner
 
 
-@case("Items of a Map at once, whose calls a rule takes in turn", 8)
+@case("Items of a Map at once, whose calls a rule takes in turn", 30)
 async def items_in_turn(size: int) -> bp.Runner:
     return await _items_under_a_fact(size, None)
 
 
-@case("Items of a Map at once, each on its own key of a rule", 8)
+@case("Items of a Map at once, each on its own key of a rule", 30)
 async def items_by_key(size: int) -> bp.Runner:
     return await _items_under_a_fact(size, "order")
 
