@@ -176,7 +176,8 @@ class Chatter:
         await self.rng.choice([self.say, self.edit] if self.client.can_edit else [self.say])()
         assert words in self.client.received
         id, _ = await self.world.log_of(self.client.user)
-        self.made["take_over"] += (await self.world.runners[1].state(id)).with_human
+        assert (await self.world.runners[1].state(id)).with_human
+        self.made["take_over"] += 1
         await self.operate(type="give_back")
         self.client.is_held = False
         await self.say()
