@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import time
+from contextlib import aclosing
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import mcp
 import pytest
 
 from batonpass import Agent, Approve, FunctionModel, Runner, TeamError, call, say
-from batonpass.integrations.mcp import MCPConnection
+from batonpass.integrations.mcp import MCPConnection, users
 from batonpass.integrations.mcp.schemas import read_schema
 from batonpass.rules import at_most
 
@@ -30,7 +31,8 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(folder):
-    with MCPConnection([sys.executable, SERVER, folder], env={"GIVEN": "1"}) as connection:
+    program = [sys.executable, SERVER, folder]
+    with MCPConnection(program, env={"GIVEN": "1"}, one_for="everyone") as connection:
         yield connection
 
 
@@ -60,6 +62,14 @@ def eventually(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def noting_its_pid(folder):
+    return ["sh", "-c", 'echo $$ >> "$2/pids"; exec "$0" "$@"', sys.executable, SERVER, folder]
+
+
+def pids_in(folder):
+    return (folder / "pids").read_text().split()
 
 
 def is_gone(pid):
@@ -102,7 +112,7 @@ def test_one_process_serves_turns_on_different_event_loops(server):
 
 @pytest.mark.parametrize(
     ("options", "processes"),
-    [({}, "aabcc"), ({"one_for": "conversation"}, "abcde"), ({"one_for": "everyone"}, "aaaaa")],
+    [({}, "aabcd"), ({"one_for": "conversation"}, "abcde"), ({"one_for": "everyone"}, "aaaaa")],
 )
 def test_users_share_no_program_unless_that_is_asked_for(folder, options, processes):
     with MCPConnection([sys.executable, SERVER, folder], **options) as connection:
@@ -110,6 +120,38 @@ def test_users_share_no_program_unless_that_is_asked_for(folder, options, proces
         users = ("ann", "ann", "bob", None, None)
         pids = [runner.run_sync("call('pid')", user=user).reply for user in users]
     assert list(map(pids.index, pids)) == list(map(processes.index, processes))
+
+
+@pytest.mark.parametrize(("is_used_first", "started"), [(False, 1), (True, 2)])
+def test_the_process_that_listed_the_tools_passes_on_only_if_nothing_was_left_in_it(
+    tmp_path, is_used_first, started
+):
+    with MCPConnection(noting_its_pid(tmp_path)) as connection:
+        [pid] = connection.tools(["pid"])
+        if is_used_first:
+            anyio.run(pid)
+        theirs = finished(caller([pid]), "call('pid')").result
+    assert (len(pids_in(tmp_path)), pids_in(tmp_path)[-1]) == (started, theirs)
+
+
+def test_a_crowd_waits_for_room_to_start_its_programs(tmp_path, monkeypatch):
+    monkeypatch.setattr(users, "BUSY_PROGRAMS", 1)
+
+    async def crowd(runner):
+        async with aclosing(runner):
+            hanging = await runner.start("call('hang')", user="ann")
+            await anyio.to_thread.run_sync(eventually, (tmp_path / "calls").exists)
+            bobs = await runner.start("call('math_add', a=2, b=3)", user="bob")
+            async for event in bobs.events():
+                if event.type == "tool_started":
+                    break
+            assert (await runner.run("call('pid')", user="ann")).reply.isdigit()
+            assert len(pids_in(tmp_path)) == 1
+            await hanging.cancel()
+            assert (await bobs.result()).reply == "5"
+
+    with MCPConnection(noting_its_pid(tmp_path), max_idle=1) as connection:
+        anyio.run(crowd, caller(connection.tools(["hang", "pid", "math.add"])))
 
 
 def test_the_program_that_was_unused_longest_is_ended(folder):

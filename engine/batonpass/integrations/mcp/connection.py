@@ -28,7 +28,7 @@ from batonpass.integrations.mcp.schemas import read_schema
 from batonpass.integrations.mcp.session import Opener, Session
 from batonpass.integrations.mcp.translation import name_for_models, read_result
 from batonpass.integrations.mcp.transports import over_http, over_stdio
-from batonpass.integrations.mcp.users import HOLDERS, Holder, UserSessions, user_or_conversation
+from batonpass.integrations.mcp.users import HOLDERS, UserSessions
 from batonpass.models.endpoints import host_of
 from batonpass.runtime.effects.tool_results import Converted
 
@@ -45,8 +45,8 @@ class HeadersFailed(Exception):
 class MCPConnection:
     """A connection to one MCP server, for every conversation, thread and event loop.
 
-    An HTTP server that issues session ids gets a session for each user, or for each conversation
-    that has none. A program is started once for each user, and once for the app itself.
+    Each user, or each conversation that has none, gets its own process of a program, or its own
+    session of an HTTP server that issues session ids.
 
     It opens when `tools` is called, opens again if it is lost, and closes at the end of a `with`
     block, on `close()`, or when Python exits.
@@ -75,7 +75,6 @@ class MCPConnection:
         connect_timeout: float = 60,
     ) -> None:
         self._open: Opener
-        self._holder: Holder
         self._headers = headers
         # The name leaves out the URL's path and the program's arguments, which can hold secrets.
         if isinstance(server, str) and server.startswith(("http://", "https://")):
@@ -84,7 +83,7 @@ class MCPConnection:
                 raise self._mistake("env, cwd and one_for are for a program. A URL takes headers.")
             if mistake := mistake_in(headers):
                 raise self._mistake(mistake)
-            self._open, self._holder = partial(over_http, server), user_or_conversation
+            self._open, self._is_program = partial(over_http, server), False
             max_idle = IDLE_SESSIONS if max_idle is None else max_idle
         elif isinstance(server, list | tuple) and server:
             program, *arguments = map(str, server)
@@ -101,7 +100,7 @@ class MCPConnection:
                 env=dict(env or {}),
                 cwd=None if cwd is None else os.fspath(cwd),
             )
-            self._open, self._holder = partial(over_stdio, parameters), HOLDERS[one_for]
+            self._open, self._is_program = partial(over_stdio, parameters), True
             max_idle = IDLE_PROGRAMS if max_idle is None else max_idle
         else:
             raise TeamError(
@@ -112,7 +111,7 @@ class MCPConnection:
             raise self._mistake("connect_timeout must be above 0 seconds.")
         if not (isinstance(max_idle, int) and max_idle >= 1):
             raise self._mistake("max_idle must be a whole number from 1 up.")
-        self._timeout, self._max_idle = connect_timeout, max_idle
+        self._timeout, self._max_idle, self._holder = connect_timeout, max_idle, HOLDERS[one_for]
         self._be_unopened()
         _connections.add(self)
 
@@ -207,7 +206,9 @@ class MCPConnection:
         """Hand over sessions that last until this task is cancelled."""
         async with anyio.create_task_group() as tasks:
             new_session = partial(Session, self._name, self._open, self._timeout, tasks)
-            task_status.started(UserSessions(new_session, self._max_idle, self._holder))
+            task_status.started(
+                UserSessions(new_session, self._max_idle, self._holder, is_program=self._is_program)
+            )
             await anyio.sleep_forever()
 
     async def _list_tools(self, sessions: UserSessions) -> list[mcp.types.Tool]:

@@ -46,6 +46,7 @@ class Session:
         self._headers = headers
         self._opening = anyio.Lock()
         self._open: OpenClient | None = None
+        self.was_called = False
 
     @property
     def is_open_and_stateless(self) -> bool:
@@ -64,6 +65,7 @@ class Session:
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> tuple[types.CallToolResult, Link]:
         """Raises `OutcomeUnknown` if the call may have had its effect, and else `ToolError`."""
+        self.was_called = True
         try:
             return await self._request(lambda client: client.call_tool(tool, arguments))
         except Exception as error:

@@ -1,8 +1,9 @@
 """Keeps users apart on a server that has state. All of this runs in one event loop."""
 
+import math
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Hashable
+from contextlib import asynccontextmanager
 from typing import Any, TypeAlias
 
 from mcp import types
@@ -10,8 +11,10 @@ from mcp import types
 from batonpass.core.team.tool_context import ToolContext
 from batonpass.integrations.headers import Headers
 from batonpass.integrations.mcp.session import Session
+from batonpass.runtime.bell import Bell
 
 CONVERSATIONS_REMEMBERED = 100_000
+BUSY_PROGRAMS = 32
 
 Holder: TypeAlias = Callable[[ToolContext[Any]], Hashable]
 """Whose session a call is made in. None stands for the app's own, which also lists the tools."""
@@ -24,26 +27,35 @@ class UserSessions:
         new_session: Makes a session that sends the given headers.
         max_idle: How many stay open with no call under way.
         holder: Calls for which it gives the same share a session.
+        is_program: Whether each session is a process of ours, and so is dear.
     """
 
     def __init__(
-        self, new_session: Callable[[Headers], Session], max_idle: int, holder: Holder
+        self,
+        new_session: Callable[[Headers], Session],
+        max_idle: int,
+        holder: Holder,
+        *,
+        is_program: bool,
     ) -> None:
         self._new_session, self._max_idle, self._holder = new_session, max_idle, holder
+        self._is_program = is_program
+        self._max_busy = max(BUSY_PROGRAMS, max_idle) if is_program else math.inf
+        self._call_ended = Bell()
         self._sessions = OrderedDict[Hashable, Session]()  # the least recently used first
         self._calls: Counter[Hashable] = Counter()
         # By conversation, the number of the session that answered its last call.
         self._answered_by = OrderedDict[Hashable, int]()
 
     async def list_tools(self, headers: Headers) -> list[types.Tool]:
-        with self._use(None, headers) as session:
+        async with self._use(None, headers) as session:
             return await session.list_tools()
 
     async def call(
         self, tool: str, arguments: dict[str, Any], ctx: ToolContext[Any] | None, headers: Headers
     ) -> tuple[types.CallToolResult, bool]:
         """The result, and whether the conversation's last one came from another session."""
-        with self._use(ctx, headers) as session:
+        async with self._use(ctx, headers) as session:
             result, link = await session.call(tool, arguments)
         if ctx is None or link.stateless:
             return result, False
@@ -54,11 +66,13 @@ class UserSessions:
             self._answered_by.popitem(last=False)
         return result, before != link.number
 
-    @contextmanager
-    def _use(self, ctx: ToolContext[Any] | None, headers: Headers) -> Iterator[Session]:
+    @asynccontextmanager
+    async def _use(self, ctx: ToolContext[Any] | None, headers: Headers) -> AsyncIterator[Session]:
         key = self._key(ctx, headers)
+        while key not in self._calls and len(self._calls) >= self._max_busy:
+            await self._call_ended.wait(self._call_ended.rings)
         if key not in self._sessions:
-            self._sessions[key] = self._new_session(headers)
+            self._sessions[key] = self._take_unused(headers) or self._new_session(headers)
         self._calls[key] += 1
         try:
             yield self._sessions[key]
@@ -68,6 +82,15 @@ class UserSessions:
             idle = [other for other in self._sessions if other not in self._calls]
             for oldest in idle[: -self._max_idle]:
                 self._sessions.pop(oldest).close()
+            self._call_ended.ring()
+
+    def _take_unused(self, headers: Headers) -> Session | None:
+        """The process that only listed the tools, so that one conversation starts no second."""
+        key = self._key(None, headers)
+        listing = self._sessions.get(key)
+        if self._is_program and listing and not listing.was_called and key not in self._calls:
+            return self._sessions.pop(key)
+        return None
 
     def _key(self, ctx: ToolContext[Any] | None, headers: Headers) -> Hashable:
         """The session that lists the tools serves users only while it can hold nothing for them."""
@@ -78,7 +101,7 @@ class UserSessions:
         return self._holder(ctx), sent
 
 
-def user_or_conversation(ctx: ToolContext[Any]) -> Hashable:
+def _user_or_conversation(ctx: ToolContext[Any]) -> Hashable:
     return _conversation(ctx) if ctx.user is None else ctx.user
 
 
@@ -89,7 +112,7 @@ def _conversation(ctx: ToolContext[Any]) -> Hashable:
 
 
 HOLDERS: dict[str, Holder] = {
-    "user": lambda ctx: ctx.user,
+    "user": _user_or_conversation,
     "conversation": _conversation,
     "everyone": lambda ctx: None,
 }
