@@ -31,6 +31,14 @@ def test_a_test_gets_the_data_with_the_members_own_answer_in_it(test):
     assert Play(graph, {"a": ["A"], "b": ["Passed."]}, data=Notes)().reply == "Passed."
 
 
+@pytest.mark.parametrize(
+    "test", [lambda got: got == "good", lambda got: got != 3, lambda got: got in ("good", "fine")]
+)
+def test_comparing_the_whole_outcome_with_a_value_fails_and_takes_no_edge(test):
+    result = Play(Graph([A, B, C], {"a": [When(test, "b"), "c"]}), {"a": ["good"]})()
+    assert result.status == "failed" and "Compare its .text or its .output" in result.reason
+
+
 def test_a_failure_ends_it():
     assert Play(Graph([A, B], {"a": "b"}), {"a": [ModelError("Down.")]})().status == "failed"
 

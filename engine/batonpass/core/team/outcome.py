@@ -1,6 +1,7 @@
 """How a visit ended, as patterns and steps see it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from operator import attrgetter
 from typing import Any
 
 from batonpass.core.log.events import VisitStatus
@@ -25,3 +26,11 @@ class Outcome:
     def ok(self) -> bool:
         """Whether there is an answer."""
         return self.status == "ok"
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, str | int | float):  # Never equal, so a branch would go wrong unseen.
+            raise TypeError(f"an Outcome cannot equal {other!r}. Compare its .text or its .output")
+        return _values(self) == _values(other) if isinstance(other, Outcome) else NotImplemented
+
+
+_values = attrgetter(*(field.name for field in fields(Outcome)))
