@@ -116,10 +116,13 @@ async def calls_apart(size: int) -> bp.Runner:
     return await _calls(size, turns.gate.acquire, turns)
 
 
-async def _calls_under_a_fact(size: int, same: str | None) -> bp.Runner:
+def _rule_on_a_fact(same: str | None) -> Rule:
     fact = result_of("look_up", same=same)
-    rule = only_if("look_up", lambda before=None: True, "No.", before=fact)
-    return await _calls(size, lambda: asyncio.sleep(0), None, [rule])
+    return only_if("look_up", lambda before=None: True, "No.", before=fact)
+
+
+async def _calls_under_a_fact(size: int, same: str | None) -> bp.Runner:
+    return await _calls(size, lambda: asyncio.sleep(0), None, [_rule_on_a_fact(same)])
 
 
 @case("Calls in one reply that a rule takes in turn", 100)
@@ -142,21 +145,29 @@ async def delegations(size: int) -> bp.Runner:
     return runner
 
 
-@case("Calls in one reply, approved one by one", 30)
-async def approvals(size: int) -> bp.Runner:
+async def _approvals(size: int, *rules: Rule) -> bp.Runner:
     @bp.tool(approval=True)
-    async def refund(order: str) -> str:
-        """Refund an order."""
+    async def look_up(order: str) -> str:
+        """Find an order."""
         return ANSWER
 
-    runner = bp.Runner(
-        bp.Agent("clerk", tools=[refund]), model=calling("refund", size), limits=WIDE
-    )
+    agent = bp.Agent("clerk", tools=[look_up])
+    runner = bp.Runner(agent, model=calling("look_up", size), limits=WIDE, rules=rules)
     result = await runner.run("Go.", conversation="c")
     for request in result.approvals:
         result = await runner.run(bp.Approve(request.id), conversation="c")
     assert result.reply == ANSWER
     return runner
+
+
+@case("Calls in one reply, approved one by one", 30)
+async def approvals(size: int) -> bp.Runner:
+    return await _approvals(size)
+
+
+@case("Calls in one reply, each on its own key, approved one by one", 30)
+async def approvals_by_key(size: int) -> bp.Runner:
+    return await _approvals(size, _rule_on_a_fact("order"))
 
 
 @case("Items of a Map of steps, each adding to a list", 300)
@@ -212,7 +223,7 @@ async def started(size: int) -> None:
     assert {(await turn.result()).reply for turn in turns} == {ANSWER}
 
 
-async def _items_under_a_fact(size: int, same: str | None) -> bp.Runner:
+async def _items_under(rule: Rule, size: int) -> bp.Runner:
     async def look_up(order: str) -> str:
         """Find an order."""
         await asyncio.sleep(0)
@@ -222,23 +233,21 @@ async def _items_under_a_fact(size: int, same: str | None) -> bp.Runner:
         has_looked = request.messages[-1].role == "tool"
         return bp.say(ANSWER) if has_looked else bp.call("look_up", order=request.user_text)
 
-    fact = result_of("look_up", same=same)
-    rule = only_if("look_up", lambda before=None: True, "No.", before=fact)
     team = Map(items(size), bp.Agent("clerk", tools=[look_up]), concurrency=size)
-    runner = bp.Runner(team, model=bp.FunctionModel(reply), limits=WIDE, rules=[rule])
+    runner = bp.Runner(team, model=bp.FunctionModel(reply), data=Notes, limits=WIDE, rules=[rule])
     result = await runner.run("Go.", conversation="c")
     assert result.reply and result.reply.count(ANSWER) == size
     return runner
 
 
-@case("Items of a Map at once, whose calls a rule takes in turn", 30)
+@case("Items of a Map at once, whose calls a rule takes in turn", 100)
 async def items_in_turn(size: int) -> bp.Runner:
-    return await _items_under_a_fact(size, None)
+    return await _items_under(_rule_on_a_fact(None), size)
 
 
-@case("Items of a Map at once, each on its own key of a rule", 30)
+@case("Items of a Map at once, each on its own key of a rule", 100)
 async def items_by_key(size: int) -> bp.Runner:
-    return await _items_under_a_fact(size, "order")
+    return await _items_under(_rule_on_a_fact("order"), size)
 
 
 @case("Messages at once in one conversation, with ids", 100)
@@ -251,3 +260,8 @@ async def line(size: int) -> bp.Runner:
     turns = (runner.run("Hi", conversation="c", message_id=str(n)) for n in range(size))
     assert {result.reply for result in await asyncio.gather(*turns)} == {ANSWER}
     return runner
+
+
+@case("Items of a Map at once, under a rule that reads the data", 100)
+async def items_on_data(size: int) -> bp.Runner:
+    return await _items_under(only_if("look_up", lambda data: True, "No."), size)

@@ -1,5 +1,5 @@
 from collections import Counter
-from dataclasses import replace
+from dataclasses import fields, replace
 from random import Random
 
 import anyio
@@ -9,8 +9,10 @@ from hypothesis import strategies as st
 
 import batonpass as bp
 from batonpass.core.compiled.environment import Environment
+from batonpass.core.machine import calls as settling
 from batonpass.core.machine import decide as deciding
 from batonpass.core.machine import fold, jobs, tool_calls
+from batonpass.core.machine.call_queue import CallQueue
 from batonpass.core.machine.decide import decide
 from batonpass.core.machine.draft import Draft
 from batonpass.core.machine.fold import apply, calls, files, initial
@@ -24,6 +26,7 @@ from batonpass.views import transcript, wording
 from tests.properties.features import FEATURES, features_of
 from tests.support.hostile import World
 from tests.support.oracle import faults
+from tests.support.plain_queue import PlainQueue
 from tests.support.teams import Ledger, random_team, teams
 
 SCALE = settings().max_examples
@@ -191,6 +194,36 @@ def test_reports_that_come_together_lead_to_the_events_of_separate_decisions(mon
     for seed in range(SCALE):
         anyio.run(converse, (random_team(Random(seed)), bp.Limits(), seed, ["?"]))
     assert sizes[2] > 10 and sizes[3] > 10
+
+
+def test_the_index_of_waiting_calls_changes_no_decision(monkeypatch):
+    waits = Counter()
+
+    class Counting(PlainQueue):
+        def must_wait(self, call):
+            waits[answer := super().must_wait(call)] += 1
+            return answer
+
+    def parts_of(queue):
+        names = [part.name for part in fields(CallQueue) if part.name != "team"]
+        return queue and [getattr(queue, name).copy() for name in names]
+
+    def compared(team, state, *rest):
+        before = parts_of(state.call_queue)
+        decision = decide(team, state, *rest)
+        assert parts_of(state.call_queue) == before
+        with monkeypatch.context() as patch:
+            patch.setattr(settling, "CallQueue", Counting)
+            assert decide(team, state.copy(), *rest).events == decision.events
+        if kept := decision.state.call_queue:
+            anew = CallQueue.of(team, decision.state)
+            assert (kept._lines, kept._running) == (anew._lines, anew._running)
+        return decision
+
+    monkeypatch.setattr(turn, "decide", compared)
+    for seed in range(SCALE):
+        anyio.run(converse, (random_team(Random(seed)), bp.Limits(), seed, ["?"]))
+    assert waits[True] > 10
 
 
 @given(worlds)

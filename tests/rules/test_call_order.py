@@ -8,9 +8,9 @@ import pytest
 from pydantic import BaseModel
 
 from batonpass import Answer, Approve, Limits, Reject, call
-from batonpass.core.machine.call_queue import CallQueue, WaitingFrames
+from batonpass.core.machine import calls
 from batonpass.rules import at_most, only_if, result_of, total_at_most
-from batonpass_patterns import Parallel
+from batonpass_patterns import Parallel, Sequential
 from tests.rules.shop import (
     PENDING,
     Chat,
@@ -22,6 +22,7 @@ from tests.rules.shop import (
     starts,
     statuses,
 )
+from tests.support.plain_queue import PlainQueue
 
 GATED, EXTERNAL = {"approval": True}, {"external": True}
 ANY_WAY = result_of(["get_order", "cancel", "ship"], same="order_id")
@@ -68,6 +69,23 @@ def test_parallel_branches_take_turns(shop):
     assert (result.status, shop.cancelled) == ("replied", ["A"])
 
 
+def test_steps_of_parallel_branches_take_turns():
+    def count():
+        return "Counted."
+
+    def pack():
+        return "Packed."
+
+    def send():
+        return "Sent."
+
+    fact = result_of(["count", "pack", "send"])
+    rule = only_if("send", lambda last=None: True, "No", last=fact)
+    team = Parallel([Sequential([count, send]), pack])
+    result = Chat(team, rule).turn()
+    assert (statuses(result), most_at_once(result)) == (["ok"] * 3, 1)
+
+
 @pytest.mark.parametrize(("decide", "requests"), [(Approve, 0), (Reject, 1)])
 def test_call_keeps_its_place_while_it_awaits_approval(shop, decide, requests):
     chat = Chat(shop.agent(cancel=GATED), PENDING)
@@ -104,6 +122,13 @@ def test_limit_ends_a_turn_in_which_calls_wait(shop):
     assert (result.status, statuses(result)) == ("stopped", ["ok", "ok", "skipped"])
 
 
+def test_limit_does_not_void_an_external_call_that_another_waits_for(shop):
+    chat = Chat(shop.agent(cancel=EXTERNAL), PENDING, limits=Limits(tool_calls=2))
+    (request,) = chat.turn(get(), cancel() + cancel()).approvals
+    result = chat.send(Answer(request.id, {"status": "cancelled"}))
+    assert (result.status, statuses(result)) == ("stopped", ["ok", "skipped"])
+
+
 def random_call(rng):
     key, lag = rng.choice("AB"), rng.randrange(8)
     how = {"end": rng.choice(["ok", "ok", "ok", "error", "unknown"]), "lag": lag}
@@ -132,8 +157,7 @@ def test_calls_start_just_as_if_every_waiting_one_were_asked_each_time(seed, mon
         return result.status, [(e.type, getattr(e, "call", None)) for e in result.events]
 
     found = log()
-    monkeypatch.setattr(CallQueue, "rest_wait", False)
-    monkeypatch.setattr(WaitingFrames, "to_ask", lambda self: sorted(self._draft.awake))
+    monkeypatch.setattr(calls, "CallQueue", PlainQueue)
     assert found == log()
 
 

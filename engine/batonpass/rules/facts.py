@@ -8,7 +8,7 @@ from enum import Enum
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from batonpass.core.log.events import Event, ToolFinished, ToolStarted
-from batonpass.core.log.table import EMPTY, Table, look_up, with_entry
+from batonpass.core.log.table import EMPTY, Table, look_up, with_entry, without
 from batonpass.rules.keys import Key, key_in, parsed
 
 Keep: TypeAlias = Literal["last", "first", "all", "calls"]
@@ -63,6 +63,10 @@ class Running(NamedTuple):
     """Whether it is run again after a crash. Its first run may have taken effect."""
 
 
+Busy: TypeAlias = dict[Hashable, tuple[str, ...]]
+"""The ids of calls, by loose key. Those with no key are under `OTHERS`."""
+
+
 class Known(NamedTuple):
     """The state of one fact."""
 
@@ -73,6 +77,14 @@ class Known(NamedTuple):
     """The loose keys with a change that the entries may not show, and that no look-up can."""
     jobs: dict[str, Running] = {}  # noqa: RUF012
     """The calls whose jobs are open."""
+    busy: Busy = {}  # noqa: RUF012
+    """An index of `running`."""
+
+    def running_on(self, key: Key | None) -> Collection[str]:
+        """The running calls that may be about the same thing as `key`."""
+        if key is None or not self.running:
+            return self.running
+        return self.busy.get(key.loose, ()) + self.busy.get(OTHERS, ())
 
 
 NOTHING_KNOWN = Known()
@@ -103,10 +115,8 @@ class Fact:
         if self.keep == "calls":
             calls = look_up(known.entries, key.loose, ())
             return [(found.arguments, found.result) for found in calls]
-        if known.running and self.keep == "last":
-            for call in known.running.values():
-                if _may_be_same(call.key, key):
-                    return Absent.VOID
+        if known.running and self.keep == "last" and known.running_on(key):
+            return Absent.VOID
         found = _entry(_spellings(known.entries, key), key)
         return found.result if isinstance(found, Found) else found
 
@@ -139,12 +149,15 @@ class Fact:
     def _started(self, known: Known, event: ToolStarted) -> Known:
         key, writes = key_in(event.arguments, self.same), event.tool != self.tools[0]
         running, beside = known.running.copy(), set()
-        for id, other in known.running.items():
-            if (writes or other.writes) and _may_be_same(key, other.key):
+        for id in known.running_on(key):
+            other = running[id]
+            if writes or other.writes:
                 running[id] = other._replace(beside=other.beside | {key})
                 beside.add(other.key)
         running[event.call] = Running(key, event.arguments, writes, frozenset(beside))
-        return known._replace(running=running)
+        loose = key.loose if key else OTHERS
+        busy = {**known.busy, loose: (*known.busy.get(loose, ()), event.call)}
+        return Known(known.entries, running, known.changed, known.jobs, busy)
 
     def _finished(self, known: Known, event: ToolFinished) -> Known:
         running, jobs = known.running.copy(), known.jobs.copy()
@@ -178,7 +191,14 @@ class Fact:
         is_shown = event.job or (found and (self.is_list or not key))
         if event.effect_possible and not is_shown and self.may_be_lost_by(event.tool):
             changed = with_entry(changed, key.loose if key else OTHERS, True)
-        return Known(entries, running, changed, jobs)
+        busy = _no_longer_busy(known.busy, event.call, call.key) if running else {}
+        return Known(entries, running, changed, jobs, busy)
+
+
+def _no_longer_busy(busy: Busy, id: str, key: Key | None) -> Busy:
+    loose = key.loose if key else OTHERS
+    others = tuple(other for other in busy.get(loose, ()) if other != id)
+    return {**busy, loose: others} if others else without(busy, loose)
 
 
 def _with_last(

@@ -1,6 +1,5 @@
 """Several rules as one: what they object to, and how their states follow the log."""
 
-import weakref
 from collections.abc import Collection, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -81,7 +80,6 @@ class RuleSet:
             self.types |= OF_VISITS
         self._data = data
         self._audiences: dict[tuple[str, str | None], _Audience] = {}
-        self._locks: dict[int, list[Lock]] = {}  # by the `id` of each call, while that lives
         self._tools = {name for rule in self.rules for name in rule.tools}
 
     def _place_parts(self, rule: Rule[Any]) -> list[int]:
@@ -173,11 +171,8 @@ class RuleSet:
 
     def locks(self, call: Call) -> list[Lock]:
         """What `call` must have to itself while it is under way."""
-        if id(call) not in self._locks:  # Each new call asks about all that are open.
-            listeners = self._audience("tool_started", call.name).rules
-            self._locks[id(call)] = [lock for _, each in listeners for lock in each.locks(call)]
-            weakref.finalize(call, self._locks.pop, id(call), None).atexit = False
-        return self._locks[id(call)]
+        listeners = self._audience("tool_started", call.name).rules
+        return [lock for _, monitor in listeners for lock in monitor.locks(call)]
 
     def may_repeat(self, tool: str) -> bool:
         """Whether `tool` is only a look-up, or one that a rule cannot do without."""

@@ -1,125 +1,157 @@
 """Which calls must wait, because the rules can judge them only once another call has ended."""
 
-from collections.abc import Hashable, Iterator
+from __future__ import annotations
 
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import filterfalse
+from typing import NamedTuple, TypeAlias, TypeVar
+
+from batonpass.core.compiled.team import CompiledTeam
 from batonpass.core.log import events as ev
-from batonpass.core.machine.draft import Draft
-from batonpass.core.machine.effects import ToolReturned
-from batonpass.core.machine.state import Frame, OpenCall
+from batonpass.core.machine.state import Frame, State
 from batonpass.core.team.rules import Lock
 
+Id: TypeAlias = str | int
+"""Of a call, or of a frame."""
+AnyId = TypeVar("AnyId", str, int)
+ANY_KEY = object()
+"""Names the line of all the calls that lock some part of a resource."""
 
+
+class Place(NamedTuple):
+    """Places sort in the order of a line: the calls under way, and then the oldest."""
+
+    has_yet_to_start: bool
+    call: str
+    frame: int
+
+
+class Entry(NamedTuple):
+    place: Place
+    locks: list[Lock]
+    holds_up: tuple[Id, ...] = ()
+    """The calls that wait directly behind it, and their frames."""
+
+
+@dataclass(slots=True)
 class CallQueue:
-    """For one pass over a frame's calls, in order. It looks at each call before them only once."""
+    """The open calls in a line for each lock, so that no call has to look at all the others.
 
-    def __init__(self, draft: Draft, frame: Frame) -> None:
-        self._draft, self._frame, self._rules = draft, frame, draft.team.rules
-        self._unseen: Iterator[tuple[Frame, OpenCall]] | None = None
-        self._one_runs = False
-        self._held: set[Lock] = set()
-        self._resources: set[Hashable] = set()  # those of which some part is held
+    It also remembers who waits for whom. Asking those again would change nothing, so a decision
+    is the same with a queue that is made anew from the frames.
+    """
+
+    team: CompiledTeam
+    waiting: set[Id] = field(default_factory=set)
+    """The calls and frames that are sure to go on waiting."""
+    _lines: dict[Lock, tuple[Place, ...]] = field(default_factory=dict)
+    _entries: dict[str, Entry] = field(default_factory=dict)
+    _running: set[str] = field(default_factory=set)
+    _wait_for_all: set[Id] = field(default_factory=set)
+    """Those that wait whenever a call runs, since a rule reads data that any call may write."""
+
+    @classmethod
+    def of(cls, team: CompiledTeam, state: State) -> CallQueue:
+        queue = cls(team)
+        for frame in state.frames.to_read():
+            queue._join_all(frame)
+        return queue
+
+    def copy(self) -> CallQueue:
+        return CallQueue(
+            self.team,
+            self.waiting.copy(),
+            self._lines.copy(),
+            self._entries.copy(),
+            self._running.copy(),
+            self._wait_for_all.copy(),
+        )
+
+    def follow(self, state: State, event: ev.Event) -> None:
+        """Keep up with `state`, into which `event` has been folded."""
+        self._wake(event.frame)
+        if id := getattr(event, "call", None):
+            self._leave(id)
+            if (frame := state.frames.get(event.frame)) and id in frame.calls:
+                self._join(frame, id)
+        # Calls are made by a model's reply, or by whatever begins or continues a step's visit.
+        frame = state.frames.get(event.seq if event.type == "transferred" else event.frame)
+        if frame and (event.type == "model_replied" or frame.position.step):
+            self._join_all(frame)
 
     def must_wait(self, call: ev.Call) -> bool:
-        locks = _locks(self._draft, self._frame, call)
-        reads_data = self._rules.reads_data(call.name)
-        if not (locks or reads_data):
+        entry = self._entries.get(call.id)
+        if entry and (ahead := max(self._directly_ahead(entry), default=None)):
+            nearest = self._entries[ahead.call]
+            holds_up = (*nearest.holds_up, call.id, entry.place.frame)
+            self._entries[ahead.call] = nearest._replace(holds_up=holds_up)
+        elif self._running and self.team.rules.reads_data(call.name):
+            self._wait_for_all.add(call.id)
+        else:
             return False
-        self._unseen = self._unseen or iter(self._calls_before(call))
-        while not ((reads_data and self._one_runs) or any(map(self._is_taken, locks))):
-            if (before := next(self._unseen, None)) is None:
-                return False
-            self._note(*before)
+        self.waiting.add(call.id)
         return True
 
-    def passed(self, call: ev.Call) -> None:
-        """`call` has had its turn. If it is still open, it goes before the rest."""
-        if self._unseen and call.id in self._frame.calls:
-            self._note(self._frame, self._frame.calls[call.id])
+    def set_aside(self, frame: Frame) -> None:
+        """`frame` has been asked, and can do nothing until one of its calls may go on."""
+        self.waiting.add(frame.id)
+        if not self._wait_for_all.isdisjoint(frame.calls):
+            self._wait_for_all.add(frame.id)
 
-    @property
-    def rest_wait(self) -> bool:
-        """Whether all that a tool's end set free is taken again, so the rest wait as before."""
-        if not (type(self._draft.report) is ToolReturned and self._one_runs):
-            return False
-        return self._held >= _freed(self._draft)
+    def to_ask(self, ids: Iterable[AnyId]) -> Iterator[AnyId]:
+        """`ids` without those that are `waiting` when their turn comes."""
+        return filterfalse(self.waiting.__contains__, ids)
 
-    def _calls_before(self, call: ev.Call) -> list[tuple[Frame, OpenCall]]:
-        return [
-            (frame, other)
-            for frame in self._draft.state.frames.to_read()
-            for id, other in frame.calls.items()
-            if id < call.id or (other.phase != "new" and _is_under_way(other))
-        ]
+    def _directly_ahead(self, entry: Entry) -> Iterator[Place]:
+        for resource, key in entry.locks:
+            for rival in (ANY_KEY,) if key is None else (key, None):
+                line = self._lines.get(Lock(resource, rival), ())
+                if index := bisect_left(line, entry.place):
+                    yield line[index - 1]
 
-    def _note(self, frame: Frame, other: OpenCall) -> None:
-        self._one_runs |= other.phase == "running"
-        for lock in _locks(self._draft, frame, other.call):
-            self._held.add(lock)
-            self._resources.add(lock.resource)
+    def _wake(self, *ids: Id) -> None:
+        self.waiting.difference_update(ids)
+        self._wait_for_all.difference_update(ids)
 
-    def _is_taken(self, lock: Lock) -> bool:
-        if lock.key is None:
-            return lock.resource in self._resources
-        return lock in self._held or Lock(lock.resource, None) in self._held
+    def _join_all(self, frame: Frame) -> None:
+        for id in frame.calls:
+            if id not in self._entries:
+                self._join(frame, id)
 
+    def _join(self, frame: Frame, id: str) -> None:
+        open_call = frame.calls[id]
+        call, phase, approval = open_call.call, open_call.phase, open_call.approval
+        if phase == "running":
+            if not self._running:
+                self.waiting |= self._wait_for_all
+            self._running.add(id)
+        seat = self.team.seats[frame.position.path]
+        if call.kind != "tool" or call.problem or call.name not in seat.tools:
+            return
+        if locks := self.team.rules.locks(call):
+            is_listed = phase == "awaiting" and approval is not None and approval.external
+            place = Place(not (is_listed or phase == "running"), id, frame.id)
+            self._entries[id] = Entry(place, locks)
+            for name in _lines_to_join(locks):
+                line = self._lines.get(name, ())
+                index = bisect_left(line, place)
+                self._lines[name] = (*line[:index], place, *line[index:])
 
-class WaitingFrames:
-    """The frames that a report leaves waiting for other calls, and that need not be asked again."""
-
-    def __init__(self, draft: Draft) -> None:
-        self._draft, report = draft, draft.report
-        self._frames: dict[int, Frame] = {}
-        self._one_reads_data = False
-        self._ends_heeded = 0
-        if report and draft.team.rules and len(draft.awake) > 1:
-            self._one_reads_data = any(map(draft.team.rules.reads_data, draft.team.tools))
-            self._frames = {
-                frame.id: frame
-                for frame in draft.state.frames.to_read()
-                if frame.calls and not (frame.children or frame.unread or frame.id == report.frame)
-            }
-
-    def to_ask(self) -> Iterator[int]:
-        """The awake frames in order, without those that are sure to go on waiting."""
-        draft = self._draft
-        for id in sorted(draft.awake):
-            if self._frames and self._ends_heeded < len(draft.ended_calls):
-                self._ends_heeded = len(draft.ended_calls)
-                self._wake_next_in_line()
-            if self._one_reads_data and draft.ended_calls and not draft.has_started_a_call:
-                self._frames.pop(id, None)
-            if id not in self._frames:
-                yield id
-
-    def ask_all(self) -> bool:
-        """Returns whether any had been left out."""
-        left_out, self._frames = self._frames, {}
-        return bool(left_out)
-
-    def _wake_next_in_line(self) -> None:
-        """Those with the oldest calls, until each lock that was set free has a taker."""
-        draft, freed = self._draft, _freed(self._draft)
-        still_open = (frame for frame in self._frames.values() if frame.id in draft.state.frames)
-        for frame in sorted(still_open, key=lambda frame: min(frame.calls)) if freed else ():
-            del self._frames[frame.id]
-            for open_call in frame.calls.values():
-                freed.difference_update(_locks(draft, frame, open_call.call))
-            if not freed:
-                return
+    def _leave(self, id: str) -> None:
+        if self._running == {id}:
+            self.waiting -= self._wait_for_all
+        self._running.discard(id)
+        self._wake(id)
+        if entry := self._entries.pop(id, None):
+            self._wake(*entry.holds_up)
+            for name in _lines_to_join(entry.locks):
+                line = self._lines.pop(name)
+                index = bisect_left(line, entry.place)
+                if len(line) > 1:
+                    self._lines[name] = line[:index] + line[index + 1 :]
 
 
-def _freed(draft: Draft) -> set[Lock]:
-    return {lock for call in draft.ended_calls for lock in draft.team.rules.locks(call)}
-
-
-def _locks(draft: Draft, frame: Frame, call: ev.Call) -> list[Lock]:
-    if call.kind != "tool" or call.problem or call.name not in draft.seat(frame).tools:
-        return []
-    return draft.team.rules.locks(call)
-
-
-def _is_under_way(open_call: OpenCall) -> bool:
-    """Whether it runs, or is an external call that waits for its answer."""
-    approval = open_call.approval
-    is_listed = open_call.phase == "awaiting" and approval is not None and approval.external
-    return is_listed or open_call.phase == "running"
+def _lines_to_join(locks: list[Lock]) -> set[Lock]:
+    return {*locks, *(Lock(lock.resource, ANY_KEY) for lock in locks)}

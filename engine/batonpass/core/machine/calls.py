@@ -28,24 +28,22 @@ def settle_calls(draft: Draft, frame: Frame) -> None:
         if not draft.limit:
             _move_in_order(draft, frame)
         return
-    is_alone = len(frame.calls) == len(draft.state.frames) == 1
-    queue = None if is_alone or not draft.team.rules else CallQueue(draft, frame)
-    for open_call in list(frame.calls.values()):
+    state, seq = draft.state, draft.state.seq
+    is_alone = len(frame.calls) == len(state.frames) == 1
+    if draft.team.rules and not (is_alone or draft.call_queue):
+        draft.call_queue = CallQueue.of(draft.team, state)
+    queue, ids = draft.call_queue, list(frame.calls)
+    for id in queue.to_ask(ids) if queue else ids:
         # A visit that runs out of its budget closes all its calls at once.
-        if open_call.phase in READY and open_call.call.id in frame.calls:
-            if open_call.unchecked:
-                _judge_step(draft, frame, open_call, queue)
-            else:
-                _settle_call(draft, frame, open_call, queue)
-        if queue:
-            queue.passed(open_call.call)
-            if queue.rest_wait:
-                break
-    if frame.id not in draft.state.frames or draft.limit:
+        if (open_call := frame.calls.get(id)) and open_call.phase in READY:
+            (_judge_step if open_call.unchecked else _settle_call)(draft, frame, open_call)
+    if frame.id not in state.frames or draft.limit:
         return
     left = list(frame.calls.values())
     for open_call in left:
         if open_call.call.kind == "tool":
+            if queue and state.seq == seq:
+                queue.set_aside(frame)
             return
     if frame.ending:  # A final tool has answered for the agent.
         for open_call in left:
@@ -66,25 +64,25 @@ def _move_in_order(draft: Draft, frame: Frame) -> None:
             return
 
 
-def _judge_step(draft: Draft, frame: Frame, open_call: OpenCall, queue: CallQueue | None) -> None:
+def _judge_step(draft: Draft, frame: Frame, open_call: OpenCall) -> None:
     """Act on a step's verdict, unless the runtime must ask the user's code for it."""
     verdict = draft.team.environment.step_verdict(draft.seat(frame).tools[frame.agent])
     if verdict is None:
         return
     problem = "Refused by a hook." if verdict == "refuse" else None
     call = open_call.call.model_copy(update={"gated": verdict == "ask", "problem": problem})
-    _settle_call(draft, frame, OpenCall(call), queue)
+    _settle_call(draft, frame, OpenCall(call))
     if (waiting := frame.calls.get(call.id)) and waiting.unchecked:
         draft.store_verdict(frame, call)
 
 
-def _settle_call(draft: Draft, frame: Frame, open_call: OpenCall, queue: CallQueue | None) -> None:
+def _settle_call(draft: Draft, frame: Frame, open_call: OpenCall) -> None:
     if open_call.work:
         close_unanswered(draft, frame, open_call)
     elif problem := _problem(draft, frame, open_call):
         refuse(draft, frame, open_call, problem)
     elif open_call.call.kind == "tool":
-        start_tool(draft, frame, open_call, queue)
+        start_tool(draft, frame, open_call)
 
 
 def _problem(draft: Draft, frame: Frame, open_call: OpenCall) -> str | None:

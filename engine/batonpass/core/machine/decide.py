@@ -47,24 +47,28 @@ def decide(
             _record(draft, report, user)
         return Decision(draft.events, draft.state, draft.cause)
     first, others = (input[0], input[1:]) if isinstance(input, list) else (input, ())
+    if state.call_queue and state.call_queue.team is team:
+        draft.call_queue = state.call_queue.copy()
     _record(draft, first, user)
-    draft.by_command = draft.report is None
+    draft.by_command = not isinstance(first, fx.EffectResult)
     if team.data and draft.by_command:
         _fail_if_data_misfits(draft)
     frames = draft.state.frames.to_read()
-    draft.awake = {f.id for f in frames if not (f.model_call_seq or f.waits_for_calls)}
+    queued = state.call_queue.waiting if state.call_queue else ()  # `settle` skips these quickly.
+    draft.awake = {
+        f.id for f in frames if f.id in queued or not (f.model_call_seq or f.waits_for_calls)
+    }
     settle(draft)
     for report in others:
         if draft.state.status == "running":
             _record(draft, report, user)
             draft.awake.add(report.frame)
             settle(draft)
+    draft.state.call_queue = draft.call_queue if draft.state.frames else None
     return Decision(draft.events, draft.state, draft.cause)
 
 
 def _record(draft: Draft, input: fx.Input, user: str | None) -> None:
-    draft.report = input if isinstance(input, fx.EffectResult) else None
-    draft.ended_calls, draft.has_started_a_call = [], False
     match input:
         case fx.ModelAnswered():
             _model_answered(draft, input)

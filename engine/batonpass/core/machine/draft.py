@@ -12,7 +12,7 @@ from batonpass.core.errors import DataError
 from batonpass.core.log import events as ev
 from batonpass.core.log.commands import checked_by
 from batonpass.core.log.writes import Write
-from batonpass.core.machine.effects import EffectResult
+from batonpass.core.machine.call_queue import CallQueue
 from batonpass.core.machine.fold import fold
 from batonpass.core.machine.state import Frame, Home, OpenCall, State, WaitingCall
 from batonpass.core.team.outcome import Outcome
@@ -53,12 +53,8 @@ class Draft:
         """For the text of each answer that a pattern has just made, that pattern's level."""
         self.awake: set[int] = set()
         """The frames that may have something to do. The others wait for a report or a return."""
-        self.report: EffectResult | None = None
-        """The input that is being settled, unless it is a command."""
-        self.ended_calls: list[ev.Call] = []
-        """Those since that input. A call that waited can start only if one of these held it up."""
-        self.has_started_a_call = False
-        """Since that input."""
+        self.call_queue: CallQueue | None = None
+        """Made once rules may have to put several calls in order."""
         self.limit: str | None = None
         """Why some frame cannot go on. The turn stops once nothing else is running."""
         self.cause: Exception | None = None
@@ -83,6 +79,8 @@ class Draft:
 
     def add(self, event: ev.Event) -> None:
         fold(self.state, event, self.team.rules)
+        if self.call_queue:
+            self.call_queue.follow(self.state, event)
         self.events.append(event)
         self.message_id = None
 
@@ -136,7 +134,6 @@ class Draft:
     ) -> None:
         """Give a call a result that is the engine's and not the tool's."""
         call = open_call.call
-        self.ended_calls.append(call)
         self.void_request(frame, open_call, result)
         if open_call.by_tool:
             self.refuse_transfer(frame, call.target or "", result, call=call.id, rule=rule)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from batonpass.core.errors import DataError
 from batonpass.core.log import events as ev
-from batonpass.core.machine.call_queue import WaitingFrames
 from batonpass.core.machine.calls import settle_calls
 from batonpass.core.machine.draft import Draft
 from batonpass.core.machine.fold.unstored import void_answer
@@ -21,13 +20,12 @@ RETRIES = {"refused": 1, "invalid": 2}
 
 def settle(draft: Draft) -> None:
     state, awake = draft.state, draft.awake
-    waiting = WaitingFrames(draft)
     while state.status == "running":
         if state.closing or state.human:
             draft.end_turn(state.closing or "with_human")
             return
         seq, draft.limit = state.seq, None
-        for id in waiting.to_ask():
+        for id in draft.call_queue.to_ask(sorted(awake)) if draft.call_queue else sorted(awake):
             frame = state.frames.get(id)
             if frame is None or state.closing or not _advance(draft, frame):
                 awake.remove(id)
@@ -36,8 +34,6 @@ def settle(draft: Draft) -> None:
             asks_a_model = any(each.model_call_seq for each in state.frames.to_read())
             if asks_a_model or any(effects_due(state)):
                 return
-            if waiting.ask_all():  # A limit may be what holds one of them up.
-                continue
             draft.end_turn("stopped" if draft.limit else "paused", draft.limit)
             return
         if len(state.frames) == 1 and frame and frame.model_call_seq and not state.closing:

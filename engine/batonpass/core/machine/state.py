@@ -276,7 +276,10 @@ class Frame:
     @property
     def waits_for_calls(self) -> bool:
         """Whether it has open calls, none of which the machine can move on."""
-        return bool(self.calls) and READY.isdisjoint(map(_phase, self.calls.values()))
+        for open_call in self.calls.values():
+            if open_call.phase in READY:
+                return False
+        return bool(self.calls)
 
     @property
     def has_model(self) -> bool:
@@ -326,6 +329,8 @@ class State:
     """By each turn that began with a message, its `Home`, or False if a person got it."""
     past: PastWork = field(default_factory=PastWork)
     counts: MessageCounts = field(default_factory=MessageCounts)
+    call_queue: Any = field(default=None, init=False, compare=False, repr=False)
+    """The `CallQueue` that one decision leaves for the next. It is an index; a copy has none."""
 
     def copy(self) -> State:
         """Copies what `fold` changes in place. All else it replaces whole, so that is shared."""
@@ -385,9 +390,8 @@ class State:
         ]
 
 
-_phase = attrgetter("phase")
 # Every decision copies the state, and these are several times as quick as `copy.copy`.
-_state_fields = attrgetter(*(f.name for f in fields(State)))
+_state_fields = attrgetter(*(f.name for f in fields(State) if f.init))
 _past_fields = attrgetter(*(f.name for f in fields(PastWork)))
 _message_counts_fields = attrgetter(*(f.name for f in fields(MessageCounts)))
 _frame_fields = attrgetter(*(f.name for f in fields(Frame)))

@@ -4,7 +4,6 @@ from batonpass.core.compiled.team import ASK_TOOL
 from batonpass.core.errors import DataError
 from batonpass.core.log import events as ev
 from batonpass.core.machine.admission import admit, request_approval
-from batonpass.core.machine.call_queue import CallQueue
 from batonpass.core.machine.draft import UNKNOWN, Draft
 from batonpass.core.machine.effects import ToolReturned
 from batonpass.core.machine.fold import steps
@@ -17,11 +16,11 @@ from batonpass.core.machine.state import Frame, OpenCall
 CANNOT_ASK = "It has a question for the user, which cannot be asked from here:"
 
 
-def start_tool(draft: Draft, frame: Frame, open_call: OpenCall, queue: CallQueue | None) -> None:
+def start_tool(draft: Draft, frame: Frame, open_call: OpenCall) -> None:
     """Start the call if its turn has come and all allow it. An external one is then listed."""
-    if not may_spend(draft, frame, "tool_calls"):
+    if draft.call_queue and draft.call_queue.must_wait(open_call.call):
         return
-    if queue and queue.must_wait(open_call.call):
+    if not may_spend(draft, frame, "tool_calls"):
         return
     repeat = judge_repeat(draft, frame, open_call)
     event = started(draft, frame, open_call, repeat.work)
@@ -29,8 +28,6 @@ def start_tool(draft: Draft, frame: Frame, open_call: OpenCall, queue: CallQueue
         draft.add(event)
         if draft.seat(frame).tools[event.tool].external:
             request_approval(draft, frame, frame.calls[event.call], external=True)
-        else:
-            draft.has_started_a_call = True
 
 
 def answer_tool(draft: Draft, frame: Frame, returned: ToolReturned) -> None:
@@ -72,7 +69,6 @@ def started(
 def finish_tool(draft: Draft, returned: ToolReturned) -> None:
     frame = draft.state.frames[returned.frame]
     open_call = frame.calls[returned.call]
-    draft.ended_calls.append(open_call.call)
     try:
         is_done_again = open_call.work in draft.state.past.committed
         writes = () if is_done_again else draft.commit(returned.changes, returned.built_on)
