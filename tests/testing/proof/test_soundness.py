@@ -225,6 +225,8 @@ def test_every_part_of_the_state_is_accounted_for():
     known = {*f"{kept} {follows_from_those} {ids_and_text} {for_limits}".split()}
     # The search has no writes and no idempotency keys, and edits no team.
     known.update(["committed", "step_work", "step_starts"])
+    # See `test_the_index_of_waiting_calls_changes_no_decision`.
+    known.add("call_queue")
     only_a_steps_code_reads = "answered memo memos shares_memo"
     known.update(never_set.split(), only_a_steps_code_reads.split())
     groups = {"past", "counts", "assignment", "address", "step"}
