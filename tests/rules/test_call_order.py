@@ -7,10 +7,10 @@ from operator import add
 import pytest
 from pydantic import BaseModel
 
-from batonpass import Answer, Approve, Limits, Reject, call
+from batonpass import Agent, Answer, Approve, Budget, Limits, Reject, call
 from batonpass.core.machine import calls
 from batonpass.rules import at_most, only_if, result_of, total_at_most
-from batonpass_patterns import Parallel, Sequential
+from batonpass_patterns import Parallel, Sequential, Supervisor
 from tests.rules.shop import (
     PENDING,
     Chat,
@@ -23,6 +23,7 @@ from tests.rules.shop import (
     statuses,
 )
 from tests.support.plain_queue import PlainQueue
+from tests.support.play import used
 
 GATED, EXTERNAL = {"approval": True}, {"external": True}
 ANY_WAY = result_of(["get_order", "cancel", "ship"], same="order_id")
@@ -127,6 +128,15 @@ def test_limit_does_not_void_an_external_call_that_another_waits_for(shop):
     (request,) = chat.turn(get(), cancel() + cancel()).approvals
     result = chat.send(Answer(request.id, {"status": "cancelled"}))
     assert (result.status, statuses(result)) == ("stopped", ["ok", "skipped"])
+
+
+def test_call_that_waits_for_a_used_up_budget_is_asked_again(shop):
+    members = [shop.agent("a"), shop.agent("b")]
+    team = Supervisor(Agent("desk", budget=Budget(tokens=999)), members, mode="tool")
+    both = call("a", task="Look.") + call("b", task="Look.")
+    result = Chat(team, PENDING).turn(both, a=[used(get() + get(), 999)], b=[get()])
+    assert (result.status, result.reason) == ("stopped", "desk used up its budget (tokens=999)")
+    assert statuses(result, "get_order") == ["skipped"] * 3
 
 
 def random_call(rng):

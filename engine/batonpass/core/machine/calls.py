@@ -42,7 +42,7 @@ def settle_calls(draft: Draft, frame: Frame) -> None:
     left = list(frame.calls.values())
     for open_call in left:
         if open_call.call.kind == "tool":
-            if queue and state.seq == seq:
+            if queue and state.seq == seq and _waits_only_for_calls(frame, queue):
                 queue.set_aside(frame)
             return
     if frame.ending:  # A final tool has answered for the agent.
@@ -50,6 +50,11 @@ def settle_calls(draft: Draft, frame: Frame) -> None:
             draft.close(frame, open_call, "skipped", ANSWERED)
         return
     _move_in_order(draft, frame)
+
+
+def _waits_only_for_calls(frame: Frame, queue: CallQueue) -> bool:
+    """A call may also be held by a budget, and the queue would not wake its frame for that."""
+    return not any(frame.calls[id].phase in READY for id in queue.to_ask(frame.calls))
 
 
 def _move_in_order(draft: Draft, frame: Frame) -> None:
