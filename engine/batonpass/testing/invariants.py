@@ -12,17 +12,10 @@ from collections.abc import Collection, Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from batonpass.core.log.events import Call
+from batonpass.core.log.events import Call, JobEnded, Resumed, Transferred, UserMessage
 
 if TYPE_CHECKING:
-    from batonpass.core.log.events import (
-        Event,
-        JobEnded,
-        Position,
-        ToolFinished,
-        Transferred,
-        TurnEnded,
-    )
+    from batonpass.core.log.events import Event, Position, ToolFinished, TurnEnded
     from batonpass.core.messages import Request
     from batonpass.core.team.limits import Limits
 
@@ -311,8 +304,8 @@ def _writes(events: Sequence[Event]) -> Iterator[str]:
 def step_work(events: Sequence[Event]) -> dict[str, int]:
     """For each step's call, a number that it shares only with a repeat of the same work.
 
-    A message begins new work, and so does a transfer that a model chose. All else follows from
-    those, so after `Resume()` the same moves from the same place are the same work.
+    New work begins with a message, a job's end or a transfer that a model chose. All else follows
+    from those, so after `Resume()` the same moves from the same place are the same work.
     """
     work: dict[int, int] = {}  # by frame
     follows: dict[tuple[int, int], int] = {}  # by the work before, and which of its moves it was
@@ -322,14 +315,14 @@ def step_work(events: Sequence[Event]) -> dict[str, int]:
     for event in events:
         if event.type == "tool_started" and event.frame in steps:
             found[event.call] = work[event.frame]
-        if event.type != "user_message" and event.type != "resumed" and event.type != "transferred":
+        if not isinstance(event, UserMessage | JobEnded | Resumed | Transferred):
             continue
         if event.position is None:
             if event.type == "user_message" and event.frame in steps:
                 work[event.frame] = event.seq  # The answer to a step's question starts a new call.
             continue
         work[event.seq] = event.seq
-        if event.type == "user_message":
+        if event.type == "user_message" or event.type == "job_ended":
             places.clear()
         elif event.type == "resumed":
             work[event.seq] = places.get(_place(event.position), event.seq)

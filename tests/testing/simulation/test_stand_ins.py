@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from batonpass import Agent, Attachment, Isolated, TeamError, ToolContext, call, step, tool
 from batonpass.rules import at_most, before_reply, never_flows, only_after, only_if, result_of
 from batonpass.testing import FuzzFailure, ScriptedModel, Step, audit, fuzz, replay
-from batonpass_patterns import Graph, Handoff, Sequential, Supervisor, When
+from batonpass_patterns import Graph, Handoff, Router, Sequential, Supervisor, When
 from tests.testing.kit import agent, forbid, never_called, runner
 
 
@@ -136,6 +136,15 @@ def test_every_end_of_a_job_is_played(status):
     rule = forbid(status, lambda event: event.type == "job_ended" and event.status == status)
     ended = failure(desk, rule).violation.event
     assert status != "answered" or Order.model_validate_json(ended.result)
+
+
+def test_a_pattern_may_go_on_to_a_step_after_a_job_has_ended():
+    def file_it() -> str: ...
+
+    desk = agent("desk", tool(background=Order, expires=0.001)(refund))
+    once = at_most(1, "refund")
+    team = Router(desk, [file_it], fallback="file_it")
+    assert fuzz(runner(team, once), once).started["file_it"]
 
 
 def test_edits_are_played():
