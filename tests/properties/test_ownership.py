@@ -163,7 +163,12 @@ def dropping_the_first_key(judge):
         (jobs, "_starts_work", lambda _: lambda _: False, "starts a workflow again"),
         (fold, "job_ended", leaving_the_job_open, "the open jobs are|though it is not open"),
         (wording, "job", lambda _: lambda *_: wording.note("A job ended."), "the answer is lost"),
-        (transcript, "without_words", lambda _: list, "which was taken back"),
+        (
+            transcript,
+            "without_words",
+            lambda _: lambda entries, turn: entries,
+            "which was taken back",
+        ),
         (files, "of_answer", lambda _: lambda *_: (), "a file that is lost"),
     ],
 )

@@ -78,6 +78,20 @@ def test_a_replaced_answer_to_a_question_goes_where_a_new_message_would_have(edi
     assert "Which?" in play.text("a") and "old answer" not in play.text("a")
 
 
+def test_words_beside_a_delegation_stand_if_only_an_answer_within_it_is_replaced(edit):
+    team = Supervisor(A, [Agent("b", asks_user=True)])
+    script = {
+        "a": [say("I will find out.") + transfer("b"), "old reply", "x", "y"],
+        "b": [call("ask_user", question="Which?"), "found"],
+    }
+    play = Play(team, script)
+    play("Help"), play("old answer")
+    edit(play, "new answer", 2)
+    assert "I will find out." in play.text("a") and "old" not in play.text("a")
+    edit(play, "Help me", 1)
+    assert "I will find out." not in play.text("a") and play.results("a") == ["found"]
+
+
 def test_a_person_keeps_the_conversation_and_their_replies_stay(edit):
     play = Play(Handoff(A, [OPERATOR]), {"a": [transfer("operator"), "x", "y"]})
     play("old words"), play(bp.HumanReply("I checked."))

@@ -461,16 +461,19 @@ def _attribution(events: Sequence[Event], requests: Sequence[Request]) -> Iterat
     }
     replaces = (e.replaces for e in events if e.type == "user_message" and e.replaces)
     taken_back = min(replaces, default=len(events) + 1)
-    callers = {
-        call.id: event.agent
+    results = (e for e in events if e.type == "tool_finished" or e.type == "returned")
+    ended_since = {result.call for result in results if result.turn >= taken_back}
+    cut_down = {
+        call.id: {(event.agent, ""), (event.agent, event.text)}
         for event in events
-        if event.type == "model_replied" and event.turn >= taken_back
+        if event.type == "model_replied" and not ended_since.isdisjoint(c.id for c in event.calls)
         for call in event.calls
     }
     for request in requests:
         for message in request.messages:
-            if not message.text and {callers.get(c.id) for c in message.calls} == {request.agent}:
-                continue  # These are its own calls, without the words that were taken back.
+            words = (request.agent, message.text)
+            if message.calls and all(words in cut_down.get(c.id, ()) for c in message.calls):
+                continue  # These are its own calls, without what was taken back.
             said = (request.agent, message.text, tuple(call.id for call in message.calls))
             if message.role == "assistant" and not (said in own or _is_cut_from(said, own)):
                 yield f"request for {request.agent}: another's output is shown as its own"

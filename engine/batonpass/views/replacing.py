@@ -9,18 +9,18 @@ from batonpass.views import wording
 from batonpass.views.entries import Entry
 
 
-def without_words(entries: Sequence[Entry]) -> list[Entry]:
-    """`entries`, each cut down to its calls and their results, or a person's reply."""
+def without_words(entries: Sequence[Entry], turn: int) -> list[Entry]:
+    """`entries` without what was said from `turn` on. Calls, results and a person's reply stay."""
     events = [entry.events[0] for entry in entries]
     answers = {(e.author, e.text) for e in events if e.type == "returned"}
-    return [_deeds_of(entry, answers) for entry in entries]
+    return [_deeds_of(entry, answers, turn) for entry in entries]
 
 
-def _deeds_of(entry: Entry, answers: set[tuple[str, str]]) -> Entry:
+def _deeds_of(entry: Entry, answers: set[tuple[str, str]], turn: int) -> Entry:
     """A delegation is a call, so its task and its answer stay, on both sides."""
     match entry.events[0]:
         case ev.ModelReplied() if entry.batch:
-            return _calls_of(entry)
+            return _calls_of(entry, turn)
         case ev.HumanReplied() | ev.JobEnded() | ev.Returned() | ev.Transferred(kind="delegation"):
             return entry
         case ev.ModelReplied(agent=agent, text=text) if entry.info.room.callers:
@@ -33,7 +33,7 @@ def _emptied(entry: Entry) -> Entry:
     return Entry(entry.events, entry.info, Audience(entry.info.room))
 
 
-def _calls_of(entry: Entry) -> Entry:
+def _calls_of(entry: Entry, turn: int) -> Entry:
     """A handover, a question and an action hold only words, and leave with them."""
     batch = entry.batch
     assert batch
@@ -41,7 +41,9 @@ def _calls_of(entry: Entry) -> Entry:
     calls = tuple(c for c in batch.reply.calls if c.kind == "tool" or c.id in delegated)
     if not calls:
         return _emptied(entry)
+    # A delegation may have begun before the turn, if its member asked the user a question.
+    text = batch.reply.text if batch.reply.turn < turn else ""
     # A provider's own state holds the words too.
-    reply = batch.reply.model_copy(update={"text": "", "native": None, "calls": calls})
+    reply = batch.reply.model_copy(update={"text": text, "native": None, "calls": calls})
     own = wording.TAKEN_BACK + wording.batch(reply, batch.results, batch.attachments, batch.failed)
     return replace(entry, _own=own, others=())

@@ -147,7 +147,7 @@ class Transcript:
         start, seq = self._start_of(turn), self._message_seqs[turn]
         first, end = self._wordless
         self.changed_from = end if first <= start <= end else start
-        self.entries[self.changed_from :] = without_words(self.entries[self.changed_from :])
+        self.entries[self.changed_from :] = without_words(self.entries[self.changed_from :], turn)
         self._wordless = min(first, start) if start <= end else start, len(self.entries)
         for attempts in self.summaries.values():
             since = bisect_left(attempts, seq, key=lambda pair: pair[0].seq)
