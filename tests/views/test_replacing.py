@@ -5,7 +5,7 @@ import pytest
 import batonpass as bp
 from batonpass import Agent, Send, call, say, transfer
 from batonpass.rules import at_most
-from batonpass_patterns import Handoff, Sequential, Supervisor
+from batonpass_patterns import Handoff, Router, Sequential, Supervisor
 from tests.support.play import OPERATOR, A, B, Play, recorder
 
 
@@ -90,6 +90,14 @@ def test_words_beside_a_delegation_stand_if_only_an_answer_within_it_is_replaced
     assert "I will find out." in play.text("a") and "old" not in play.text("a")
     edit(play, "Help me", 1)
     assert "I will find out." not in play.text("a") and play.results("a") == ["found"]
+
+
+def test_an_edit_of_what_a_person_got_does_not_give_the_conversation_to_an_asker(edit):
+    team = Router(A, [Agent("b", asks_user=True)])
+    script = {"a": [transfer("b"), transfer("b")], "b": [call("ask_user", question="Which?"), "z"]}
+    play = Play(team, script)
+    play(bp.TakeOver("operator")), play("old words"), play(bp.GiveBack()), play("Help")
+    assert edit(play, "new words", 2).trace == "a → b → user"
 
 
 def test_a_person_keeps_the_conversation_and_their_replies_stay(edit):

@@ -152,10 +152,11 @@ def give_back(draft: Draft, to: str | None, by: str | None) -> None:
 def fresh_start(draft: Draft, reason: str) -> ev.Position:
     """Void whatever is waiting, and say where a new visit opens."""
     state, team = draft.state, draft.team
-    changed = team_changed(draft)
+    # Whoever has asked the user a question is the owner only for the answer.
+    changed, only_asked = team_changed(draft), state.asker is not None
     draft.unwind(state.root, "cancelled", reason)
     home = draft.home()
-    if changed or team.seats[home.path].name != state.owner:
+    if changed or (team.seats[home.path].name != state.owner and not only_asked):
         # An owner who has only moved within the team keeps the conversation.
         moved = (seat for seat in team.owners.values() if seat.name == state.owner)
         seat = team.entry if changed else next(moved, team.entry)
