@@ -11,12 +11,14 @@ from batonpass import (
     Isolated,
     Limits,
     ModelError,
+    Resume,
     Runner,
     TeamError,
+    ToolError,
     step,
     transfer,
 )
-from batonpass_patterns import Loop, Map, Sequential, Supervisor
+from batonpass_patterns import Loop, Map, Parallel, Sequential, Supervisor
 from tests.support.play import A, B, Play
 
 PLANNER = Agent("planner", output=list[str | dict])
@@ -122,3 +124,31 @@ def test_bad_settings_are_refused(make, words):
 def test_a_loop_tests_until_after_its_judge():
     team = Loop([A, B], until=lambda outcome: outcome.text == "Good", judge="a")
     assert Play(team, {"a": ["Bad", "Good"], "b": ["Good"]})().trace == "a → b → a → user"
+
+
+@pytest.mark.parametrize("again", ["ABA", "BA", "AB", "CAB", "CDE", "ABAA"])
+def test_an_item_keeps_its_own_key_if_resume_leads_to_another_list(again):
+    lists, keys = ["ABA", again], [[], []]
+
+    @step(idempotent=True)
+    async def unpaid() -> list[str]:
+        return list(lists.pop(0))
+
+    @step(idempotent=True)
+    async def pay(ctx) -> str:
+        keys[not lists].append((ctx.task, ctx.idempotency_key))
+        if lists:
+            raise ToolError("The bank is closed.")
+        return "Paid."
+
+    play = Play(Parallel([Map(unpaid, pay, concurrency=1), Agent("a")]), {"a": [DOWN, "Done."]})
+    assert play().status == "failed"
+    play.restart()
+    assert play(Resume()).status == "replied"
+    first, second = keys
+    assert "".join(item for item, _ in second) == again
+    for item in "ABCDE":
+        before, after = ([key for each, key in run if each == item] for run in keys)
+        assert before[: len(after)] == after[: len(before)]
+    assert len({key for _, key in second}) == len(second)
+    assert len({key for _, key in first + second}) == len({*first, *second})

@@ -52,10 +52,10 @@ def _answers_shown(root, events, witness):
     for before, after, requests in witness.asked:
         for end in (end for end in ends if end.seq <= after):
             shown = [end.result in _text(request) for request in requests]
+            replies = (e.seq for e in events if e.type == "model_replied" and e.frame == end.seq)
+            if before < next(replies, 0) <= after and not any(shown):
+                yield f"event {end.seq}: the answer is lost, since {end.agent} is not told it"
             if end.seq > before:
-                has_replied = (e.type == "model_replied" and e.frame == end.seq for e in events)
-                if any(has_replied) and not any(shown):
-                    yield f"event {end.seq}: the answer is lost, since {end.agent} is not told it"
                 continue
             for request, is_shown in zip(requests, shown, strict=True):
                 earlier = [m for m in request.messages if messages.get(m.text, after) < end.seq]

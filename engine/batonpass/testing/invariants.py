@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
@@ -308,9 +308,9 @@ def step_work(events: Sequence[Event]) -> dict[str, int]:
     from those, so after `Resume()` the same moves from the same place are the same work.
     """
     work: dict[int, int] = {}  # by frame
-    follows: dict[tuple[int, int], int] = {}  # by the work before, and which of its moves it was
+    follows: dict[Hashable, int] = {}  # by the work before, and which of its moves it was
     places: dict[str, int] = {}
-    moves: Counter[int] = Counter()
+    moves: Counter[Hashable] = Counter()
     tops, steps, found = set(), set(), {}
     for event in events:
         if event.type == "tool_started" and event.frame in steps:
@@ -327,8 +327,11 @@ def step_work(events: Sequence[Event]) -> dict[str, int]:
         elif event.type == "resumed":
             work[event.seq] = places.get(_place(event.position), event.seq)
         elif event.frame and (event.call is None or event.frame in steps):
-            moves[event.frame] += 1
-            work[event.seq] = follows.setdefault((work[event.frame], moves[event.frame]), event.seq)
+            item = event.task if event.kind == "branch" else None
+            move = (event.target, event.call is None, item)
+            moves[event.frame, move] += 1
+            origin = (work[event.frame], move, moves[event.frame, move])
+            work[event.seq] = follows.setdefault(origin, event.seq)
         if event.position.step:
             steps.add(event.seq)
         if event.type != "transferred" or (event.frame in tops and event.kind not in RETURNING):

@@ -307,3 +307,30 @@ def test_one_function_may_stand_in_two_places():
 def test_a_step_that_cannot_work_is_refused(make, words):
     with pytest.raises(TeamError, match=words):
         make()
+
+
+def test_another_route_after_resume_is_other_work():
+    class Tally(BaseModel):
+        n: int = 0
+
+    routes = ["first", "second"]
+
+    @step(idempotent=True, transfers=routes)
+    async def lead():
+        return transfer(routes.pop(0))
+
+    @step(idempotent=True)
+    async def one(ctx):
+        ctx.add(n=1)
+
+    @step(idempotent=True)
+    async def fail():
+        raise ToolError("It is down.")
+
+    async def second(ctx):
+        ctx.add(n=10)
+
+    team = Supervisor(lead, [Sequential([one, fail], name="first"), second])
+    play = Play(team, {}, data=Tally)
+    assert play().status == "failed"
+    assert play(Resume()).data.n == 11

@@ -224,7 +224,7 @@ def test_every_part_of_the_state_is_accounted_for():
     never_set = "unchecked blocked"
     known = {*f"{kept} {follows_from_those} {ids_and_text} {for_limits}".split()}
     # The search has no writes and no idempotency keys, and edits no team.
-    known.update(["committed", "step_work", "step_starts"])
+    known.update(["committed", "step_work", "step_starts", "forks"])
     # See `test_the_index_of_waiting_calls_changes_no_decision`.
     known.add("call_queue")
     only_a_steps_code_reads = "answered memo memos shares_memo"

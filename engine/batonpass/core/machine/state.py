@@ -230,6 +230,8 @@ class PastWork:
     """For each step's own piece of work, the one that it did: that, or an earlier one in doubt."""
     steps_started: Mapping[str, int] = field(default_factory=dict)
     """Each step that has started for the user's message, with the `seq` of its latest start."""
+    forks: Table = EMPTY
+    """By the key of each fork that was made for the user's message, the keys of its branches."""
     last_visit: Frame | None = None
     """The root frame with which the last turn ended, if a step had started."""
 

@@ -4,6 +4,7 @@ from batonpass.core.compiled.as_calls import BY_COMMAND
 from batonpass.core.log import events as ev
 from batonpass.core.log.nesting import Delegations, delegations_after, will_return
 from batonpass.core.machine.fold import files, steps
+from batonpass.core.machine.fold.branch_keys import key_of_next_branch
 from batonpass.core.machine.fold.calls import change_call, close_call
 from batonpass.core.machine.fold.fit import broken, frame_of, require, require_unwound
 from batonpass.core.machine.frame_table import FrameTable
@@ -58,14 +59,16 @@ def transferred(state: State, event: ev.Transferred) -> None:
 
     delegations = delegations_after(event, source.address.delegations)
     frame = state.frames[event.seq] = open_frame(state, event, event.target, position, delegations)
-    frame.assignment = _assignment(source, event, position)
+    frame.assignment = _assignment(state, source, event, position)
     if will_return(event):
         _delegated(source, event)
     else:
         _replaced(state, source, frame, event)
 
 
-def _assignment(source: Frame, event: ev.Transferred, position: ev.Position) -> Assignment:
+def _assignment(
+    state: State, source: Frame, event: ev.Transferred, position: ev.Position
+) -> Assignment:
     previous = None
     if event.answer is not None:
         author = event.author or event.source
@@ -78,14 +81,14 @@ def _assignment(source: Frame, event: ev.Transferred, position: ev.Position) -> 
         senders = source.assignment.senders
         if event.call:
             senders += (source.position.path,)
-    return Assignment(_key_after(source, event), event.task, previous, entered_by, senders)
+    return Assignment(_key_after(state, source, event), event.task, previous, entered_by, senders)
 
 
-def _key_after(source: Frame, event: ev.Transferred) -> str:
+def _key_after(state: State, source: Frame, event: ev.Transferred) -> str:
     """Only a model's call begins new work. `Resume()` may make any other transfer again."""
-    if event.call is None:
-        return f"{source.assignment.key}/{len(source.queue)}"
-    return steps.key_after_call(source, event.call)
+    if event.call is not None:
+        return steps.key_after_call(source, event.call)
+    return key_of_next_branch(state.past, source) if source.queue else f"{source.assignment.key}/0"
 
 
 def _owner_set_by_command(state: State, event: ev.Transferred) -> None:

@@ -1,7 +1,7 @@
 """How a turn begins, replies and ends."""
 
 from batonpass.core.log import events as ev
-from batonpass.core.log.table import look_up, with_entry, without
+from batonpass.core.log.table import EMPTY, look_up, with_entry, without
 from batonpass.core.machine.fold import files, steps
 from batonpass.core.machine.fold.calls import close_call
 from batonpass.core.machine.fold.fit import active_frame, require, require_unwound
@@ -80,6 +80,7 @@ def _open_root(
     else:
         frame.assignment = Assignment(key=str(event.seq))
         state.past.steps_started, state.past.step_starts, state.past.step_work = {}, {}, {}
+        state.past.forks = EMPTY
     if state.past.committed and event.type == "user_message":
         state.past.committed &= {doubt.work for doubt in state.past.doubts.values()}
     state.past.last_visit = None
