@@ -136,7 +136,7 @@ def test_an_item_keeps_its_own_key_if_resume_leads_to_another_list(again):
 
     @step(idempotent=True)
     async def pay(ctx) -> str:
-        keys[not lists].append((ctx.task, ctx.idempotency_key))
+        keys[0 if lists else 1].append((ctx.task, ctx.idempotency_key))
         if lists:
             raise ToolError("The bank is closed.")
         return "Paid."

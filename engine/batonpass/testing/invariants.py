@@ -462,24 +462,29 @@ def _attribution(events: Sequence[Event], requests: Sequence[Request]) -> Iterat
         for event in events
         if event.type == "model_replied"
     }
-    replaces = (e.replaces for e in events if e.type == "user_message" and e.replaces)
-    taken_back = min(replaces, default=len(events) + 1)
-    results = (e for e in events if e.type == "tool_finished" or e.type == "returned")
-    ended_since = {result.call for result in results if result.turn >= taken_back}
-    cut_down = {
-        call.id: {(event.agent, ""), (event.agent, event.text)}
-        for event in events
-        if event.type == "model_replied" and not ended_since.isdisjoint(c.id for c in event.calls)
-        for call in event.calls
-    }
+    cut_down = _words_left_by_edits(events)
     for request in requests:
         for message in request.messages:
             words = (request.agent, message.text)
-            if message.calls and all(words in cut_down.get(c.id, ()) for c in message.calls):
+            if message.calls and all((*words, call.id) in cut_down for call in message.calls):
                 continue  # These are its own calls, without what was taken back.
             said = (request.agent, message.text, tuple(call.id for call in message.calls))
             if message.role == "assistant" and not (said in own or _is_cut_from(said, own)):
                 yield f"request for {request.agent}: another's output is shown as its own"
+
+
+def _words_left_by_edits(events: Sequence[Event]) -> set[tuple[str, str, str]]:
+    """The agent, words and call of each reply that an edit may have cut down to its calls."""
+    edited = {e.replaces for e in events if e.type == "user_message" and e.replaces}
+    ends = {e.call: e.turn for e in events if e.type == "tool_finished" or e.type == "returned"}
+    left: set[tuple[str, str, str]] = set()
+    for reply in (event for event in events if event.type == "model_replied"):
+        ended = max((ends.get(call.id, 0) for call in reply.calls), default=0)
+        for turn in edited:
+            if turn <= max(reply.turn, ended):
+                words = reply.text if reply.turn < turn else ""
+                left.update((reply.agent, words, call.id) for call in reply.calls)
+    return left
 
 
 def _is_cut_from(said: Said, own: set[Said]) -> bool:
