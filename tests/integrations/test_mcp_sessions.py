@@ -18,7 +18,9 @@ from mcp.server.mcpserver.exceptions import ToolError
 from batonpass import Agent, FunctionModel, Runner, call
 from batonpass.integrations.mcp import MCPConnection
 from batonpass.models.attachments import parts
+from batonpass_patterns import Sequential
 from tests.integrations.test_mcp import eventually
+from tests.support.play import Play
 
 LOST = "new session"
 
@@ -157,6 +159,29 @@ def test_the_model_is_told_when_the_server_has_forgotten_the_session(shop):
         httpx2.delete(shop.url, headers={"mcp-session-id": shop.session_with("tea")})
         assert LOST in add(runner, "jam", "a", "ann")
     assert list(shop.baskets.values()) == [["tea"], ["jam"]]
+
+
+def test_the_model_is_told_when_its_last_call_was_made_by_another_process(shop):
+    with MCPConnection(shop.url) as here, MCPConnection(shop.url) as there:
+        one = shopper(here)
+        other = shopper(there).replace(store=one.store)
+        assert add(one, "tea", "a", "ann") == "tea"
+        assert LOST in add(other, "jam", "a", "ann")
+        assert add(other, "oil", "a", "ann") == "jam oil"
+        assert LOST in add(one, "rye", "a", "ann")
+        assert add(one, "egg", "a", "ann") == "tea rye egg"
+        here.close()
+        assert LOST in add(one, "ham", "a", "ann")
+        assert add(other, "fig", "b", "bob") == "fig"
+
+
+def test_another_agents_tool_of_the_same_name_is_no_lost_session(shop):
+    with MCPConnection(shop.url) as first, MCPConnection(shop.url) as second:
+        team = Sequential([Agent("a", tools=first.tools()), Agent("b", tools=second.tools())])
+        script = {name: [call("add", item="tea"), "Done."] * 2 for name in "ab"}
+        play = Play(team, script)
+        ends = [e for _ in range(2) for e in play().events if e.type == "tool_finished"]
+    assert [(end.ok, end.attachments) for end in ends] == [(True, ())] * 4
 
 
 def test_a_server_with_no_sessions_has_one_connection_that_keeps_no_cookies(stateless):

@@ -86,6 +86,7 @@ class Conversation:
         self._arguments: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {}
         self.turn_events: list[Event] = []
         self.turn_starts: dict[str, int] = {}  # by message id, the seq that its turn began at
+        self.successes: dict[tuple[str, str], int] = {}  # by agent and tool, the latest turn
 
     def keep_arguments(self, call: Call, values: dict[str, Any]) -> None:
         """Keep the values that `call` validated to, so that its validators need not run again."""
@@ -111,6 +112,8 @@ class Conversation:
             self.turn_events.append(event)
             if event.message_id is not None:
                 self.turn_starts[event.message_id] = self.turn_events[0].seq
+            if event.type == "tool_finished" and event.ok:
+                self.successes[event.agent, event.tool] = event.turn
         self.state = state
 
     def rest(self) -> None:

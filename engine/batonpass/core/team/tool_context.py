@@ -46,12 +46,14 @@ class ToolContext(Generic[Deps, Data]):
     """In a background tool, the id of the job that it starts."""
     _for_reply: list[Attachment] | None = field(default=None, repr=False, compare=False)
     _call_id: str = field(default="", repr=False, compare=False)
+    _turn: int = field(default=0, repr=False, compare=False)
     _memo: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
     _answered: bool = field(default=False, repr=False, compare=False)
-    # These are a `DataView` and a function. Pydantic reads the hints when a tool's argument
+    # These are a `DataView` and two functions. Pydantic reads the hints when a tool's argument
     # wrongly holds a context, and their true types would hide our own error about that.
     _data: Any = field(default=None, repr=False, compare=False)
     _progress: Any = field(default=None, repr=False, compare=False)
+    _last_success: Any = field(default=None, repr=False, compare=False)
 
     @property
     def idempotency_key(self) -> str:

@@ -221,7 +221,8 @@ class MCPConnection:
     async def _call(self, tool: str, /, **arguments: Any) -> str | bool | Converted:
         ctx = arguments.pop(CONTEXT, None)
         headers = await headers_for(self._headers, ctx)
-        future = self._start(lambda sessions: sessions.call(tool, arguments, ctx, headers))
+        last_use = ctx._last_success(self._is_own) if ctx and ctx._last_success else 0
+        future = self._start(lambda users: users.call(tool, arguments, ctx, headers, last_use))
         try:
             # With a limiter of its own, a slow server cannot use up the threads of sync tools.
             result, new_session = await anyio.to_thread.run_sync(
@@ -234,6 +235,9 @@ class MCPConnection:
         finally:
             future.cancel()
         return read_result(tool, result, headers, new_session=new_session)
+
+    def _is_own(self, function: object) -> bool:
+        return isinstance(function, partial) and function.func == self._call
 
     def _start(self, work: Callable[[UserSessions], Awaitable[T]]) -> Future[T]:
         with self._lock:

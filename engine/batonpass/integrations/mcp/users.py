@@ -44,27 +44,35 @@ class UserSessions:
         self._call_ended = Bell()
         self._sessions = OrderedDict[Hashable, Session]()  # the least recently used first
         self._calls: Counter[Hashable] = Counter()
-        # By conversation, the number of the session that answered its last call.
-        self._answered_by = OrderedDict[Hashable, int]()
+        # By conversation, the number of the session that answered its last call here, and the turn.
+        self._answered_by = OrderedDict[Hashable, tuple[int, int]]()
 
     async def list_tools(self, headers: Headers) -> list[types.Tool]:
         async with self._use(None, headers) as session:
             return await session.list_tools()
 
     async def call(
-        self, tool: str, arguments: dict[str, Any], ctx: ToolContext[Any] | None, headers: Headers
+        self,
+        tool: str,
+        arguments: dict[str, Any],
+        ctx: ToolContext[Any] | None,
+        headers: Headers,
+        last_use: int,
     ) -> tuple[types.CallToolResult, bool]:
-        """The result, and whether the conversation's last one came from another session."""
+        """The result, and whether the conversation's last one came from another session.
+
+        `last_use` is the latest turn in which, by its log, any process used this server for it.
+        """
         async with self._use(ctx, headers) as session:
             result, link = await session.call(tool, arguments)
         if ctx is None or link.stateless:
             return result, False
         conversation = _conversation(ctx)
-        before = self._answered_by.pop(conversation, link.number)
-        self._answered_by[conversation] = link.number
+        before, turn = self._answered_by.pop(conversation, (link.number, 0))
+        self._answered_by[conversation] = link.number, ctx._turn
         if len(self._answered_by) > CONVERSATIONS_REMEMBERED:
             self._answered_by.popitem(last=False)
-        return result, before != link.number
+        return result, before != link.number or turn < last_use
 
     @asynccontextmanager
     async def _use(self, ctx: ToolContext[Any] | None, headers: Headers) -> AsyncIterator[Session]:

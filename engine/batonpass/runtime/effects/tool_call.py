@@ -194,7 +194,7 @@ def _context(turn: TurnContext, frame: Frame, call: Call) -> ToolContext[Any]:
         lifted = frame.calls[call.id].lifted
         withhold_data(ctx, turn.config.team.rules.withholds_data(state.rules, call.name, lifted))
     progress = Progress(turn, frame, call) if turn.caller.reader else None
-    return replace(ctx, _progress=progress, _for_reply=[])
+    return replace(ctx, _progress=progress, _for_reply=[], _last_success=turn.last_success)
 
 
 def _arguments(

@@ -110,6 +110,7 @@ class TurnContext:
             frame.assignment.task,
             _call=call and f"{conversation.born}:{work}",
             _call_id=call,
+            _turn=state.turn,
             _memo=dict(frame.step.memo or {}),
             _answered=frame.step.answered,
             user=self.user or state.user,
@@ -119,6 +120,15 @@ class TurnContext:
             previous=frame.assignment.previous and outcome_of(team, frame.assignment.previous),
             _data=DataView(team.data, state.data, writable) if team.data else None,
         )
+
+    def last_success(self, is_wanted: Callable[[object], bool]) -> int:
+        """The latest turn in which a tool with such a function succeeded, or else 0."""
+        team, last = self.config.team, 0
+        for (agent, name), turn in self.conversation.successes.items():
+            tool = team.tools_of(agent).get(name) if agent in team.agents else None
+            if tool and is_wanted(tool.function):
+                last = max(last, turn)
+        return last
 
     def context_for(self, agent: str, data: StoredData) -> ToolContext[Any]:
         """What a hook is given outside any visit."""
