@@ -4,6 +4,7 @@ from contextlib import closing
 import pytest
 
 from batonpass import CommandRefused, SQLiteStore, StoreError
+from batonpass.stores.sql import sqlite_file
 from tests.support.operating import Plain, Shop, store  # noqa: F401
 
 pytestmark = pytest.mark.anyio
@@ -48,17 +49,43 @@ def files_with(text, folder):
     return [file.name for file in folder.iterdir() if text in file.read_bytes()]
 
 
+def leave_titles_in_unused_space(path):
+    """As a row that moves between pages can."""
+    with closing(sqlite3.connect(path, isolation_level=None)) as db:
+        db.execute("PRAGMA secure_delete = OFF")
+        db.execute("CREATE TABLE copied AS SELECT title FROM batonpass_conversations")
+        db.execute("DROP TABLE copied")
+
+
 async def test_no_text_is_left_in_sqlites_files(tmp_path):
     runner = Shop(SQLiteStore(tmp_path / "shop.db")).runner
     await runner.run("hi from xyzzy" * 1000, conversation="c", message_id="m1")
     await runner.run("hi from plugh", conversation="kept")
-    # This leaves text in the pages' unused space, as a row that moves can.
-    with closing(sqlite3.connect(tmp_path / "shop.db", isolation_level=None)) as db:
-        db.execute("PRAGMA secure_delete = OFF")
-        db.execute("CREATE TABLE copied AS SELECT title FROM batonpass_conversations")
-        db.execute("DROP TABLE copied")
+    leave_titles_in_unused_space(tmp_path / "shop.db")
     await runner.delete("c")
     assert (files_with(b"xyzzy", tmp_path), files_with(b"plugh", tmp_path)) == ([], ["shop.db"])
+    await runner.aclose()
+
+
+async def test_a_delete_says_so_if_a_writer_keeps_the_text_in_sqlites_files(tmp_path, monkeypatch):
+    def locked_first(connection):
+        if not db.in_transaction:
+            db.execute("BEGIN IMMEDIATE")
+        rewrite(connection)
+
+    runner = Shop(SQLiteStore(tmp_path / "shop.db", timeout=0.3)).runner
+    await runner.run("hi from xyzzy", conversation="c")
+    leave_titles_in_unused_space(tmp_path / "shop.db")
+    rewrite = sqlite_file.rewrite_if_small
+    monkeypatch.setattr(sqlite_file, "rewrite_if_small", locked_first)
+    with (
+        closing(sqlite3.connect(tmp_path / "shop.db", check_same_thread=False)) as db,
+        pytest.raises(StoreError, match=r"its text is still in the store's files.*locked"),
+    ):
+        await runner.delete("c")
+    monkeypatch.undo()
+    assert not await runner.delete("c")
+    assert files_with(b"xyzzy", tmp_path) == []
     await runner.aclose()
 
 

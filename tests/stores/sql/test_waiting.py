@@ -5,6 +5,7 @@ import sqlite3
 import threading
 import time
 from contextlib import closing, contextmanager
+from functools import partial
 
 import anyio
 import pytest
@@ -127,11 +128,78 @@ def locked(url, table):
 async def test_a_locked_file_fails_every_write_in_time_and_still_gives_its_logs(tmp_path):
     store = SQLiteStore(tmp_path / "desk.db", timeout=TIMEOUT)
     result = await payer(store).run("Pay.", conversation="c")
-    with closing(sqlite3.connect(store.path)) as db:
-        db.execute("BEGIN IMMEDIATE")
+    with locked_file(store.path):
         await assert_all_fail_in_time(writes(store), "stays locked")
         assert await store.read("c") == list(result.events)
     assert (await payer(store).run("Pay.")).reply == "Paid."
+
+
+@contextmanager
+def locked_file(path):
+    with closing(sqlite3.connect(path)) as db:
+        db.execute("BEGIN IMMEDIATE")
+        yield
+
+
+@contextmanager
+def read_only(postgres):
+    def switch(value):
+        postgres.execute(f"ALTER SYSTEM SET default_transaction_read_only = {value}")
+        postgres.execute("SELECT pg_reload_conf()")
+        while postgres.execute("SHOW default_transaction_read_only") != [(value,)]:
+            time.sleep(0.01)
+
+    switch("on")
+    try:
+        yield
+    finally:
+        switch("off")
+
+
+@pytest.fixture(params=["locked file", "locked tables", "failover"])
+def unwritable(request, tmp_path):
+    """What opens a store, and a context in which its database can be read but not written."""
+    if request.param == "locked file":
+        return partial(SQLiteStore, tmp_path / "desk.db"), locked_file(tmp_path / "desk.db")
+    url = request.getfixturevalue("postgres_url")
+    if request.param == "failover":
+        return partial(PostgresStore, url), read_only(request.getfixturevalue("postgres"))
+    both = "batonpass_leases, batonpass_events IN EXCLUSIVE MODE"
+    return partial(PostgresStore, url), locked(url, both)
+
+
+async def test_a_read_does_not_wait_behind_a_turn_that_cannot_begin(unwritable):
+    open_store, refusing_writes = unwritable
+    store = open_store(timeout=600)
+    result = await payer(store).run("Pay.", conversation="c")
+    async with anyio.create_task_group() as tasks:
+        with refusing_writes:
+            tasks.start_soon(partial(payer(store).run, "Pay.", conversation="c"))
+            await anyio.sleep(0.2)
+            with anyio.fail_after(30):
+                assert await store.read("c") == list(result.events)
+    assert (await payer(store).state("c")).turns == 2
+    await store.aclose()
+
+
+async def test_a_read_behind_a_write_that_fails_gives_the_log(unwritable):
+    async def append():
+        with pytest.raises(StoreError, match=r"locked|lock timeout|read-only"):
+            await lease.append([second])
+
+    async def read():
+        assert await store.read("c") == [first]
+
+    open_store, refusing_writes = unwritable
+    store = open_store(timeout=TIMEOUT, lease_seconds=60)
+    first, second = (UserMessage(seq=n, turn=1, agent="a", frame=1, at=1, text="") for n in (1, 2))
+    async with hold(store, "c") as lease:
+        await lease.append([first])
+        with refusing_writes:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(append)
+                tasks.start_soon(read)
+    await store.aclose()
 
 
 async def test_a_frozen_server_fails_every_call_in_time(postgres, postgres_url):

@@ -1,11 +1,13 @@
+import threading
 import time
 from queue import SimpleQueue
 
 import anyio
 import pytest
 
+from batonpass import StoreError
 from batonpass.stores.sql import worker
-from batonpass.stores.sql.jobs import Job, TryAgain
+from batonpass.stores.sql.jobs import Job, TryAgain, Unavailable, Unwritable
 
 
 class Flaky:
@@ -35,3 +37,42 @@ async def test_a_job_is_tried_again_though_no_other_comes_to_wake_the_thread(mon
     with anyio.fail_after(10):
         assert await thread.run(Job(lambda db: "done")) == "done"
     thread.stop().join()
+
+
+class RefusingWrites(Flaky):
+    """Each refusal takes longer than the worker's timeout, as on a very busy machine."""
+
+    def __init__(self, failure):
+        self.failure = failure
+        self.is_all_queued = threading.Event()
+
+    def perform(self, jobs, patience):
+        if jobs[0].writes:
+            self.is_all_queued.wait(60)
+            since = time.monotonic()
+            time.sleep(0.1)
+            raise self.failure("It is locked.", since)
+        jobs[0].value = "the log"
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("failure", "read"),
+    [(TryAgain, "the log"), (Unwritable, "the log"), (Unavailable, "It is locked.")],
+)
+async def test_a_writes_failure_ends_a_read_only_if_the_read_would_meet_it_too(failure, read):
+    async def run(job):
+        try:
+            outcomes[job.writes] = await thread.run(job)
+        except StoreError as error:
+            outcomes[job.writes] = str(error)
+
+    outcomes, database = {}, RefusingWrites(failure)
+    thread = worker.Worker(database, timeout=0.05)
+    async with anyio.create_task_group() as tasks:
+        for job in (Job(None, key="c", durable=True), Job(None, key="c")):
+            tasks.start_soon(run, job)
+            await anyio.wait_all_tasks_blocked()
+        database.is_all_queued.set()
+    thread.stop().join()
+    assert outcomes == {True: "It is locked.", False: read}

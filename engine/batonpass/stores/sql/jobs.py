@@ -16,8 +16,9 @@ class Job(Generic[T]):
 
     Args:
         work: Is given the connection, and may be run again.
-        key: A conversation or a fingerprint. The job comes after its worker's earlier writes with
-            this key. While it writes, no other job with the key does, in any process.
+        key: A conversation or a fingerprint. A write comes after its worker's earlier writes with
+            this key, and a read after the durable ones. Only one job writes to a key at a time,
+            among all processes.
         writes: Whether it changes anything.
         durable: Whether it is a write that must survive a loss of power.
         size: About how many bytes it sends.
@@ -98,8 +99,12 @@ class TryAgain(Exception):
         """When the work last made progress, by `time.monotonic`."""
 
 
-class Unavailable(TryAgain):
-    """A failure of the whole database, for which no one job can be at fault."""
+class Unwritable(TryAgain):
+    """The database takes no writes, and no one job is at fault. It can still be read."""
+
+
+class Unavailable(Unwritable):
+    """The database cannot even be read."""
 
 
 class Database(Protocol):

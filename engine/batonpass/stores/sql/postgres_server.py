@@ -14,7 +14,7 @@ from psycopg_pool import ConnectionPool, PoolTimeout
 
 from batonpass.core.errors import ConversationBusy, StoreError
 from batonpass.stores.sql import schema
-from batonpass.stores.sql.jobs import Job, TryAgain, Unavailable, run_all
+from batonpass.stores.sql.jobs import Job, TryAgain, Unavailable, Unwritable, run_all
 from batonpass.stores.sql.migration import migrate
 from batonpass.stores.sql.postgres_connection import Address, Connection, NoAnswer
 from batonpass.stores.sql.postgres_session import END_STALLED, PostgresSession
@@ -180,9 +180,10 @@ class PostgresServer:
             may_pass = self._reached or isinstance(error, errors.ConnectionTimeout)
             return Unavailable(problem, last_heard) if may_pass else StoreError(problem)
         problem = f"{where} refused the work: {said}."
-        is_failover = self._has_written and isinstance(error, errors.ReadOnlySqlTransaction)
-        if is_failover or _is_lost(error):
+        if _is_lost(error):
             return Unavailable(problem, last_heard)
+        if self._has_written and isinstance(error, errors.ReadOnlySqlTransaction):
+            return Unwritable(problem, last_heard)  # A failover is under way.
         if isinstance(error, psycopg.OperationalError) and not isinstance(error, errors.DiskFull):
             return TryAgain(problem, last_heard)
         return StoreError(problem)

@@ -56,9 +56,15 @@ class SQLiteStore(SQLStore):
         from batonpass.stores.sql.sqlite_file import empty_wal, rewrite_if_small
 
         existed = await super().delete(conversation)
-        if existed:
+        # Even if it is gone, since an earlier delete may have got no further than this.
+        try:
             await self._writer.run(Job(rewrite_if_small))
-        await self._writer.run(Job(empty_wal))
+            await self._writer.run(Job(empty_wal))
+        except StoreError as error:
+            raise StoreError(
+                "The conversation is deleted, but its text is still in the store's files. "
+                f"{error} Then delete it again."
+            ) from error
         return existed
 
     def _new_workers(self) -> list[Worker]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from batonpass.core.errors import ConversationBusy, StoreError
 from batonpass.stores.sql import schema
-from batonpass.stores.sql.jobs import Job, TryAgain, Unavailable, run_all
+from batonpass.stores.sql.jobs import Job, Unavailable, Unwritable, run_all
 from batonpass.stores.sql.migration import migrate
 from batonpass.stores.sql.tables import LEASE_ENDED
 
@@ -56,7 +56,9 @@ class SQLiteFile:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
             problem = self._problem(f"{PROBLEMS.get(code, 'cannot be used')} ({error})")
             if code == sqlite3.SQLITE_BUSY:
-                raise Unavailable(str(problem), time.monotonic() - BUSY_SECONDS) from error
+                # Once the file is open, in WAL mode, no lock keeps out a read.
+                locked = Unwritable if self._connection else Unavailable
+                raise locked(str(problem), time.monotonic() - BUSY_SECONDS) from error
             raise problem from error
 
     def close(self) -> None:
@@ -167,11 +169,8 @@ def empty_wal(db: sqlite3.Connection) -> None:
     """The WAL holds earlier versions of pages, and so the text of deleted rows."""
     [(is_busy, _, _)] = db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     if is_busy:
-        raise TryAgain(
-            "The conversation is deleted, but its text is still in the store's files, because "
-            "another connection keeps a transaction open. End that, and delete it again.",
-            time.monotonic() - BUSY_SECONDS,
-        )
+        problem = "Another connection keeps a transaction open on the store. End that."
+        raise Unwritable(problem, time.monotonic() - BUSY_SECONDS)
 
 
 # The last connection to close removes the WAL. Of two that close at once, neither is the last.

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from batonpass.core.errors import StoreError
 from batonpass.stores.scheduling import Schedule, Scheduler, scheduler
-from batonpass.stores.sql.jobs import Database, Job, TryAgain, Unavailable
+from batonpass.stores.sql.jobs import Database, Job, TryAgain, Unavailable, Unwritable
 
 T = TypeVar("T")
 
@@ -37,8 +37,8 @@ class Worker:
     def __init__(self, database: Database, timeout: float) -> None:
         self._database = database
         self._timeout = timeout
-        self._held_up: TryAgain | None = None
-        """The failure that may pass, if every attempt since it began has ended in one."""
+        self._held_up: dict[bool, TryAgain] = {}
+        """What holds up the writes and the reads, by `Job.writes`. Any progress clears it."""
         self._jobs: SimpleQueue[Job[Any] | None] = SimpleQueue()
         self._last_writes: dict[str | None, Job[Any]] = {}
         self._lock = threading.Lock()
@@ -114,12 +114,16 @@ class Worker:
 
     def _serve_round(self, jobs: list[Job[Any]]) -> list[Job[Any]]:
         """Returns the jobs that must wait for a later round, in their order."""
-        due, written = [], set()
+        due = []
+        written: set[str | None] = set()
+        stored: set[str | None] = set()
         for job in jobs:
-            if job.key not in written:
+            if job.key is None or job.key not in (written if job.writes else stored):
                 due.append(job)
-            if job.writes and job.key is not None:
+            if job.writes:
                 written.add(job.key)
+            if job.durable:
+                stored.add(job.key)
         for batch in _batches([job for job in due if not job.alone]):
             self._attempt(batch)
         for job in due:
@@ -129,8 +133,8 @@ class Worker:
 
     def _attempt(self, jobs: list[Job[Any]]) -> None:
         for job in jobs:
-            if self._held_up and self._patience(job) <= 0:
-                job.error = StoreError(str(self._held_up))
+            if self._patience(job) <= 0:
+                job.error = StoreError(str(self._held_up[job.writes]))
                 self._finish([job])
             elif job.is_abandoned:
                 self._finish([job])
@@ -144,7 +148,7 @@ class Worker:
         if isinstance(failure, TryAgain):
             self._hold_up(jobs, failure)
             return
-        self._held_up = None
+        self._held_up.clear()
         for job in jobs:
             job.alone, job.error = True, failure
         if not failure or len(jobs) == 1:
@@ -153,12 +157,12 @@ class Worker:
     def _patience(self, job: Job[Any]) -> float:
         """Time in a queue that moves is free.
 
-        Time behind a job that is held up counts, or each caller would wait for the timeouts of all
-        those ahead of it.
+        Time behind a failure that this job would meet too counts, or each caller would wait for
+        the timeouts of all those ahead of it.
         """
-        if not self._held_up:
+        if not (held_up := self._held_up.get(job.writes)):
             return self._timeout
-        return max(job.queued, self._held_up.since) + self._timeout - time.monotonic()
+        return max(job.queued, held_up.since) + self._timeout - time.monotonic()
 
     def _hold_up(self, jobs: list[Job[Any]], failure: TryAgain) -> None:
         """Leave the jobs for a later round, but end those that have failed for too long."""
@@ -166,11 +170,12 @@ class Worker:
             return
         for job in jobs:
             # A lock may be held only for a moment, so a batch gets a second try before it is split.
-            job.alone |= job.error is not None and not isinstance(failure, Unavailable)
+            job.alone |= job.error is not None and not isinstance(failure, Unwritable)
             job.error = StoreError(str(failure))
             job.failing_since = min(job.failing_since, max(job.queued, failure.since))
-        # A copy, since the failure's traceback would keep the jobs alive.
-        self._held_up = TryAgain(str(failure), (self._held_up or failure).since)
+        for writes in _kinds_held_up(failure, jobs[0]):
+            # A copy, since the failure's traceback would keep the jobs alive.
+            self._held_up[writes] = TryAgain(str(failure), self._held_up.get(writes, failure).since)
         too_long_ago = time.monotonic() - self._timeout
         self._finish([job for job in jobs if job.failing_since <= too_long_ago])
 
@@ -185,6 +190,13 @@ class Worker:
                 wakes.setdefault(job.schedule, []).append(job.wake)
         for schedule, callbacks in wakes.items():
             schedule(partial(_call_all, callbacks))
+
+
+def _kinds_held_up(failure: TryAgain, job: Job[Any]) -> list[bool]:
+    """The values of `Job.writes` that would meet the failure that `job` met."""
+    if isinstance(failure, Unavailable):
+        return [True, False]
+    return [job.writes or isinstance(failure, Unwritable)]
 
 
 def _batches(jobs: list[Job[Any]]) -> Iterator[list[Job[Any]]]:
