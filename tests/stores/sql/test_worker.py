@@ -9,6 +9,8 @@ from batonpass import StoreError
 from batonpass.stores.sql import worker
 from batonpass.stores.sql.jobs import Job, TryAgain, Unavailable, Unwritable
 
+TIMEOUT = 1
+
 
 class Flaky:
     """A database on which every job fails once."""
@@ -40,35 +42,43 @@ async def test_a_job_is_tried_again_though_no_other_comes_to_wake_the_thread(mon
 
 
 class RefusingWrites(Flaky):
-    """Each refusal takes longer than the worker's timeout, as on a very busy machine."""
+    """The last refusal takes longer than the worker's timeout, as on a very busy machine."""
 
-    def __init__(self, failure):
-        self.failure = failure
+    def __init__(self, failures):
+        self.failures = list(failures)
         self.is_all_queued = threading.Event()
 
     def perform(self, jobs, patience):
         if jobs[0].writes:
             self.is_all_queued.wait(60)
-            since = time.monotonic()
-            time.sleep(0.1)
-            raise self.failure("It is locked.", since)
+            failure = self.failures.pop(0)("It is locked.", time.monotonic())
+            if not self.failures:
+                time.sleep(TIMEOUT * 1.1)
+            raise failure
         jobs[0].value = "the log"
 
 
 @pytest.mark.anyio
 @pytest.mark.parametrize(
-    ("failure", "read"),
-    [(TryAgain, "the log"), (Unwritable, "the log"), (Unavailable, "It is locked.")],
+    ("failures", "read"),
+    [
+        ([TryAgain], "the log"),
+        ([Unwritable], "the log"),
+        ([Unavailable], "It is locked."),
+        ([Unavailable, TryAgain], "the log"),
+        ([Unavailable, Unwritable], "the log"),
+        ([Unwritable, Unavailable], "It is locked."),
+    ],
 )
-async def test_a_writes_failure_ends_a_read_only_if_the_read_would_meet_it_too(failure, read):
+async def test_a_writes_failure_ends_a_read_only_if_the_read_would_meet_it_too(failures, read):
     async def run(job):
         try:
             outcomes[job.writes] = await thread.run(job)
         except StoreError as error:
             outcomes[job.writes] = str(error)
 
-    outcomes, database = {}, RefusingWrites(failure)
-    thread = worker.Worker(database, timeout=0.05)
+    outcomes, database = {}, RefusingWrites(failures)
+    thread = worker.Worker(database, timeout=TIMEOUT)
     async with anyio.create_task_group() as tasks:
         for job in (Job(None, key="c", durable=True), Job(None, key="c")):
             tasks.start_soon(run, job)

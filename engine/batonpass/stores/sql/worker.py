@@ -173,9 +173,13 @@ class Worker:
             job.alone |= job.error is not None and not isinstance(failure, Unwritable)
             job.error = StoreError(str(failure))
             job.failing_since = min(job.failing_since, max(job.queued, failure.since))
+        reads_were_cut_off = isinstance(self._held_up.get(False), Unavailable)
+        if reads_were_cut_off and not isinstance(failure, Unavailable):
+            del self._held_up[False]  # The database answers again.
         for writes in _kinds_held_up(failure, jobs[0]):
+            since = self._held_up.get(writes, failure).since
             # A copy, since the failure's traceback would keep the jobs alive.
-            self._held_up[writes] = TryAgain(str(failure), self._held_up.get(writes, failure).since)
+            self._held_up[writes] = type(failure)(str(failure), since)
         too_long_ago = time.monotonic() - self._timeout
         self._finish([job for job in jobs if job.failing_since <= too_long_ago])
 
